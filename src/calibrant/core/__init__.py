@@ -1,0 +1,1 @@
+"""What every layer shares. Import from its modules: the package itself loads nothing."""

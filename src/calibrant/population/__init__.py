@@ -1,0 +1,5 @@
+"""The population behind a catalogue of noisy measurements, in bins."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,1 @@
+"""Samplers and approximations for any log density."""
