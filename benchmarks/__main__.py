@@ -18,9 +18,7 @@ from benchmarks.harness import ROWS, Race, Run, Scaling, Target, peak_bytes, tim
 
 HEADERS = {
     Target: "| Work | calibrant | Peer | Advantage | Goal | Met | Note |\n|---|---|---|---|---|---|---|",
-    Scaling: "| Work | Small | Large | Ten times large | Time ratio | Peak MB | Memory ratio |\n"
-    + "|---" * 7
-    + "|",
+    Scaling: "| Work | Small | Large | Ten times large | Time ratio | Peak MB | Memory ratio |\n" + "|---" * 7 + "|",
 }
 THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS")
 RESULT_MARK = "rows: "
@@ -42,9 +40,7 @@ def main() -> int:
     failures = 0
     for kind in (Target, Scaling):
         chosen = [
-            name
-            for name in names
-            if isinstance(ROWS[name], kind) and options.only in (None, kind.__name__.lower())
+            name for name in names if isinstance(ROWS[name], kind) and options.only in (None, kind.__name__.lower())
         ]
         if chosen:
             print(f"\n{HEADERS[kind]}")
@@ -109,7 +105,8 @@ def race_line(race: Race) -> str:
         peer += f" {importlib.metadata.version(peer)}"
     ours, theirs = (f"{figure(value)} {race.unit}" for value in (race.ours, race.theirs))
     met = "yes" if race.advantage >= race.goal else "**no**"
-    return f"| {race.work} | {ours} | {peer}: {theirs} | {figure(race.advantage)}x | {race.goal:g}x | {met} | {race.note} |"
+    cells = [race.work, ours, f"{peer}: {theirs}", f"{figure(race.advantage)}x", f"{race.goal:g}x", met, race.note]
+    return f"| {' | '.join(cells)} |"
 
 
 def scaling_line(name: str, row: Scaling, rng: np.random.Generator, quick: bool) -> str:

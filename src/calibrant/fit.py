@@ -77,9 +77,7 @@ class Fit(Judged):
 
     def warn_unless_converged(self) -> None:
         """Issue the findings that stop the computation from passing as a warning, on the user's line."""
-        serious = [
-            str(found) for found in self.diagnosis.findings if found.severity in ("fail", "inconclusive")
-        ]
+        serious = [str(found) for found in self.diagnosis.findings if found.severity in ("fail", "inconclusive")]
         if serious:
             warnings.warn("\n".join(serious), CalibrantWarning, stacklevel=3)
 

@@ -58,9 +58,7 @@ def run(tmp_path):
             if not path.exists() or path.read_text() != text:
                 path.write_text(text)
         command = [sys.executable, "-B", "-c", MAIN]
-        done = subprocess.run(
-            command, cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True
-        )
+        done = subprocess.run(command, cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout.split()
 

@@ -61,9 +61,7 @@ class Distribution:
     def sample(self, size: int | tuple[int, ...] = (), rng: RngLike = None) -> Floats:
         """Independent draws."""
         _, first, second, location, scale, _ = self.packed
-        return np.asarray(
-            location + scale * _standard_draws(self._family, first, second, size, as_generator(rng))
-        )
+        return np.asarray(location + scale * _standard_draws(self._family, first, second, size, as_generator(rng)))
 
     def log_density(self, values: ArrayLike) -> Floats:
         """The normalised log density; minus infinity outside the support."""
@@ -101,9 +99,7 @@ class Distribution:
     __rmul__ = __mul__
 
     def __repr__(self) -> str:
-        own = ", ".join(
-            f"{value:g}" for name, value in vars(self).items() if name not in ("shift", "stretch")
-        )
+        own = ", ".join(f"{value:g}" for name, value in vars(self).items() if name not in ("shift", "stretch"))
         factor = f"{self.stretch:g} * " if self.stretch != 1 else ""
         offset = f" {'-' if self.shift < 0 else '+'} {abs(self.shift):g}" if self.shift else ""
         return f"{factor}{type(self).__name__}({own}){offset}"

@@ -8,13 +8,7 @@ import numpy as np
 from calibrant.core.errors import InputError
 
 RngLike: TypeAlias = (
-    int
-    | np.integer
-    | Sequence[int]
-    | np.random.SeedSequence
-    | np.random.BitGenerator
-    | np.random.Generator
-    | None
+    int | np.integer | Sequence[int] | np.random.SeedSequence | np.random.BitGenerator | np.random.Generator | None
 )
 
 

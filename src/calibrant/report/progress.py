@@ -54,9 +54,7 @@ def _rich_bar(description: str, total: int) -> Iterator[Callable[..., None]]:
         progress.MofNCompleteColumn(),
         progress.TimeRemainingColumn(),
     )
-    with progress.Progress(
-        *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
-    ) as bar:
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(description, total=total)
 
         def advance(done: int = 1, more: int = 0) -> None:

@@ -98,9 +98,7 @@ def _every_other(draws: Draws) -> Draws:
 def _join(parts: Sequence[Draws]) -> Draws:
     if len(parts) == 1:
         return parts[0]
-    return Draws(
-        _gather([part.variables for part in parts], 1), _gather([part.sample_stats for part in parts], 1)
-    )
+    return Draws(_gather([part.variables for part in parts], 1), _gather([part.sample_stats for part in parts], 1))
 
 
 def _gather(groups: Sequence[Mapping[str, Array]], axis: int) -> dict[str, Array]:
