@@ -1,0 +1,102 @@
+"""What every kind of input provides, and the checks that they share."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from calibrant.core.arrays import Bools, Floats
+from calibrant.core.errors import InputError, counted, listing, require_floats
+from calibrant.core.findings import Finding
+from calibrant.population.bins import Bins
+
+MAX_ENTRIES = 1_000_000_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Measurements:
+    """What was measured, in a form that gives likelihoods for any range of rows."""
+
+    @property
+    def resolves_cells(self) -> bool:
+        """Whether the likelihood is known on the cells inside each bin."""
+        return False
+
+    def rows(self, bins: Bins, start: int, stop: int, cells: bool) -> tuple[Floats, Floats]:
+        """The likelihoods averaged over each bin or cell, scaled to a largest entry of 1, and the log scales."""
+        raise NotImplementedError
+
+    def relative_errors(self, bins: Bins) -> Floats | None:
+        """The errors in bin widths, ``(row, dimension)``, if they are known apart from the measured values."""
+        return None
+
+    def findings_at(self, bins: Bins, weights: Floats, shares: Floats) -> list[Finding]:
+        """Faults of this kind of input that depend on the population, given as each bin's share."""
+        return []
+
+
+class RowError(InputError):
+    """Some rows cannot be used. ``rows`` holds all their positions, counted from 0."""
+
+    rows: tuple[int, ...] = ()
+
+
+def refuse_rows(bad: Bools, fault: str, advice: str, values: Floats | None = None) -> None:
+    """Refuse the marked rows, with their count and the first few. ``fault`` follows "3 rows have"."""
+    if not bad.any():
+        return
+    rows = np.flatnonzero(bad.reshape(len(bad), -1).any(axis=1)).tolist()
+    named: list[object] = list(rows)
+    if values is not None:
+        named[:5] = [f"{row} ({np.ravel(values[row])[np.argmax(bad[row])]:g})" for row in rows[:5]]
+    verb, noun = ("has", "row") if len(rows) == 1 else ("have", "rows")
+    error = RowError(f"{counted(len(rows), 'row')} {verb} {fault}: {noun} {listing(named)}, counting from 0. {advice}")
+    error.rows = tuple(rows)
+    raise error
+
+
+def refuse_unexplained(bad: Bools) -> None:
+    """Refuse the rows that have zero likelihood in every bin."""
+    refuse_rows(
+        bad,
+        "zero likelihood in every bin",
+        "No population on these bins can explain that. Widen the bins, add a bin or category for outliers, "
+        "or leave such rows out on purpose by giving them a weight of 0.",
+    )
+
+
+def checked_weights(weights: ArrayLike | None, n_rows: int, name: str = "weights") -> Floats:
+    """How many identical objects each row stands for."""
+    if n_rows == 0:
+        raise InputError("There are no objects. Give at least one row.")
+    if weights is None:
+        return np.ones(n_rows)
+    counts = require_floats(name, weights).copy()
+    if counts.shape != (n_rows,):
+        raise InputError(f"{name} has shape {counts.shape}, but it needs one number for each of {n_rows:,} rows.")
+    refuse_rows(~(np.isfinite(counts) & (counts >= 0)), f"missing or negative {name}", "Give 0 or more.", counts)
+    return counts
+
+
+def require_room(n_rows: int, n_columns: int) -> None:
+    """Refuse a dense table that would not fit in memory."""
+    if n_rows * n_columns > MAX_ENTRIES:
+        raise InputError(
+            f"A table of {n_rows:,} rows by {n_columns:,} columns is past the limit of {MAX_ENTRIES:,} entries. "
+            "Use fewer bins, or merge identical rows and give weights."
+        )
+
+
+def scaled_rows(table: Floats, log_scale: Floats | float = 0.0) -> tuple[Floats, Floats]:
+    """A copy whose rows have a largest entry of 1, and the log scales. A row of zeros stays so, with scale 1."""
+    largest = table.max(axis=1)
+    largest[largest == 0] = 1.0
+    return np.divide(table, largest[:, None], order="C"), np.log(largest) + log_scale
+
+
+def scaled_log_rows(log_table: Floats) -> tuple[Floats, Floats]:
+    """Like ``scaled_rows``, from logarithms."""
+    largest = log_table.max(axis=1)
+    largest[largest == -np.inf] = 0.0
+    values = np.subtract(log_table, largest[:, None], order="C")
+    return np.exp(values, out=values), largest
