@@ -75,7 +75,7 @@ def _delimited(content: bytes) -> Cells:
     width = max(_extent(names), _commonest([len(row) for row in below]))
     misfits = []
 
-    def skip_unless_data(row: Any) -> str:
+    def skip_blank(row: Any) -> str:
         if row.text.strip(f" \t\x1a{separator}") and not row.text.startswith("#"):
             misfits.append(row)
         return "error" if misfits else "skip"
@@ -87,7 +87,7 @@ def _delimited(content: bytes) -> Cells:
             pyarrow.csv.ReadOptions(
                 column_names=keys, skip_rows=header_end, encoding=match.encoding, use_threads=False, block_size=2**24
             ),
-            pyarrow.csv.ParseOptions(separator, newlines_in_values=True, invalid_row_handler=skip_unless_data),
+            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_blank),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
         )
     except pa.ArrowInvalid:
