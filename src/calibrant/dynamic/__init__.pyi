@@ -1,0 +1,16 @@
+from .markov import AutoRegression as AutoRegression
+from .markov import ChangePoint as ChangePoint
+from .markov import Jump as Jump
+from .markov import LevyFlight as LevyFlight
+from .markov import Mixture as Mixture
+from .markov import OrnsteinUhlenbeck as OrnsteinUhlenbeck
+from .markov import RandomWalk as RandomWalk
+from .prior import JointPrior as JointPrior
+from .prior import PriorDraws as PriorDraws
+from .smooth import GaussianProcess as GaussianProcess
+from .smooth import Linear as Linear
+from .smooth import Matern as Matern
+from .smooth import Periodic as Periodic
+from .smooth import Polynomial as Polynomial
+from .smooth import SquaredExponential as SquaredExponential
+from .transition import Transition as Transition
