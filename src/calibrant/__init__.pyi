@@ -20,3 +20,5 @@ from .core.findings import CheckError as CheckError
 from .core.findings import Finding as Finding
 from .core.pipeline import Pipeline as Pipeline
 from .core.version import __version__ as __version__
+from .diagnostics.diagnosis import Diagnosis as Diagnosis
+from .diagnostics.diagnosis import diagnose as diagnose

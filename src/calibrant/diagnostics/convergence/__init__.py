@@ -1,0 +1,1 @@
+"""Statistics of one run, and the findings that they lead to."""
