@@ -1,3 +1,4 @@
+from . import metrics as metrics
 from .convergence.energy import ebfmi as ebfmi
 from .convergence.ess import autocorrelation_time as autocorrelation_time
 from .convergence.ess import ess_bulk as ess_bulk
@@ -17,3 +18,9 @@ from .convergence.rhat import rhat as rhat
 from .convergence.rhat import rhat_nested as rhat_nested
 from .diagnosis import Diagnosis as Diagnosis
 from .diagnosis import diagnose as diagnose
+from .metrics import bias_per_step as bias_per_step
+from .metrics import calibration_error_per_step as calibration_error_per_step
+from .metrics import correlation_per_step as correlation_per_step
+from .metrics import crps_per_step as crps_per_step
+from .metrics import nrmse_per_step as nrmse_per_step
+from .metrics import posterior_contraction_per_step as posterior_contraction_per_step

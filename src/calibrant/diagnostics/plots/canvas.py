@@ -83,6 +83,7 @@ def _styled(panel: Axes, fonts: Fonts) -> Axes:
         axis.get_offset_text().set_fontsize(fonts.tick)
         # Ticks cost more than anything else in a figure. A fixed number also keeps them still while margins move.
         axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3))
+        axis.isDefault_majloc = True  # dates and categories still bring their own
     return panel
 
 
