@@ -1,6 +1,9 @@
 from . import diagnostics as diagnostics
 from . import dynamic as dynamic
 from . import population as population
+from .adapters.numpyro_model import from_numpyro as from_numpyro
+from .adapters.pymc_model import from_pymc as from_pymc
+from .adapters.stan_model import from_stan as from_stan
 from .core.distributions import Beta as Beta
 from .core.distributions import Distribution as Distribution
 from .core.distributions import Exponential as Exponential

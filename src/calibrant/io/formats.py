@@ -16,6 +16,7 @@ from calibrant.core.errors import InputError, counted, listing
 
 HEAD_LINES = 1000  # the header must lie among these
 _SNIFFED_CHARACTERS = 20_000
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252")
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d\.?([eE][-+]?\d+)?|[-+]?inf|nan|na", re.IGNORECASE)
 
 
@@ -50,14 +51,14 @@ def read_cells(path: Path) -> Cells:
 
 
 def _delimited(content: bytes) -> Cells:
-    import charset_normalizer
+    import chardet
     import clevercsv
     import pyarrow.csv
 
-    match = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if match is None or (match.encoding != "utf_16" and b"\0" in content):
+    encoding = chardet.detect(content, max_bytes=len(content), include_encodings=_ENCODINGS)["encoding"]
+    if encoding is None:
         raise InputError("it is not a table of text. Save it as CSV in UTF-8, or give it the suffix of its format.")
-    lines = list(itertools.islice(io.TextIOWrapper(io.BytesIO(content), match.encoding), HEAD_LINES))
+    lines = list(itertools.islice(io.TextIOWrapper(io.BytesIO(content), encoding), HEAD_LINES))
     lines = [line.removeprefix("\ufeff") for line in lines]
     # A comment may hold anything, an unclosed quote included.
     lines = [line.replace('"', "") if line.startswith("#") else line for line in lines]
@@ -85,7 +86,7 @@ def _delimited(content: bytes) -> Cells:
         table = pyarrow.csv.read_csv(
             pa.py_buffer(content),
             pyarrow.csv.ReadOptions(
-                column_names=keys, skip_rows=header_end, encoding=match.encoding, use_threads=False, block_size=2**24
+                column_names=keys, skip_rows=header_end, encoding=encoding, use_threads=False, block_size=2**24
             ),
             pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_blank),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),

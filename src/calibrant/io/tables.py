@@ -1,6 +1,7 @@
 """A user's table, from any format. Columns are interpreted on request, and what could be misread is refused."""
 
 import os
+import unicodedata
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
@@ -22,6 +23,7 @@ _NUMBER = (
     r"(?i)^[-+]?(inf|infinity|(([1-9]\d{{0,2}}([{1} '\x{{a0}}\x{{202f}}\x{{2019}}]\d{{3}})+|\d+)([{0}]\d*)?|[{0}]\d+)"
     r"(e[-+]?\d+)?)$"
 )
+_TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
 _SPELLINGS = {".": _NUMBER.format(".", ","), ",": _NUMBER.format(",", ".")}
 
 
@@ -35,7 +37,7 @@ def read_table(path: str | os.PathLike[str]) -> "InputTable":
 
 
 class InputTable:
-    """Named columns, whose names match whatever their letter case or padding. Empty rows are left out.
+    """Named columns, whose names match whatever their letter case, padding or underscores. Empty rows are left out.
 
     Attributes:
         path: The file.
@@ -45,9 +47,12 @@ class InputTable:
     def __init__(self, path: Path, cells: Cells) -> None:
         self.path = path
         self._separator = cells.separator
-        columns = _without_empty_rows([_tidy(column) for column in cells.columns])
+        columns = _without_empty_rows([_uniform(column) for column in cells.columns])
         if not columns or not len(columns[0]):
             raise InputError(f"{path} is empty: it has no rows below its header.")
+        last = columns[0][-1].as_py() if _is_text(columns[0]) else None
+        if last and last.casefold().rstrip(":") in _TOTALS:
+            raise InputError(f"The last row of {path} starts with {last!r}, so it is not data. Delete that row.")
         names = [name.strip() for name in cells.names]
         names[0] = names[0].removeprefix("# ").removeprefix("#").strip() or names[0]
         kept = [index for index, name in enumerate(names) if name or _filled(columns[index]).any()]
@@ -202,24 +207,25 @@ class InputTable:
 
 
 def _folded(name: str) -> str:
-    return " ".join(name.casefold().split())
+    return " ".join(unicodedata.normalize("NFC", name).casefold().replace("_", " ").split())
 
 
-def _tidy(column: Any) -> Any:
-    """One array, whose text has one type and no padding."""
+def _uniform(column: Any) -> Any:
+    """One array, whose text has one type."""
     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-    if column.type in (pa.string(), pa.large_string(), pa.string_view()):
-        return pc.utf8_trim_whitespace(column.cast(pa.string()))
-    return column
+    return column.cast(pa.string()) if column.type in (pa.large_string(), pa.string_view()) else column
 
 
 def _without_empty_rows(columns: list[Any]) -> list[Any]:
-    # The empty cells of a lone column are missing values: dropping one would shift a series.
-    if len(columns) < 2 or not all(map(_is_text, columns)) or _filled(columns[0]).all():
-        return columns
-    filled = pa.array(reduce(np.logical_or, map(_filled, columns)))
-    return [column.filter(filled) for column in columns]
+    """The columns with no padding round their text, and without the rows in which every cell is empty."""
+    trimmed = [pc.utf8_trim_whitespace(column) if _is_text(column) else column for column in columns]
+    if not columns or not all(map(_is_text, columns)) or _filled(trimmed[0]).all():
+        return trimmed
+    kept = reduce(np.logical_or, map(_filled, trimmed))
+    if len(columns) == 1:
+        kept |= ~_filled(columns[0])  # a lone "" is a missing value, and dropping it would shift a series
+    return [column.filter(pa.array(kept)) for column in trimmed]
 
 
 def _is_text(column: Any) -> bool:
@@ -238,4 +244,9 @@ def _matches(cells: Any, pattern: str) -> Bools:
 
 
 def _numpy(column: Any) -> Array:
-    return np.asarray(column.to_numpy(zero_copy_only=False, writable=True))
+    if column.null_count:
+        return np.asarray(column.to_numpy(zero_copy_only=False, writable=True))
+    # The usual case avoids to_numpy, which imports pandas.
+    if column.type == pa.bool_():
+        return np.from_dlpack(column.cast(pa.uint8())).astype(bool)
+    return np.from_dlpack(column).copy()
