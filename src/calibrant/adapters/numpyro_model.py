@@ -14,9 +14,6 @@ from calibrant.core.errors import InputError, require_choice
 from calibrant.core.pipeline import Pipeline
 
 _MAX_TREE_DEPTH = 10
-# On a CPU, XLA runs a loop's operations one call at a time unless the loop is "small". Raising that limit
-# compiles the sampler as one piece of code.
-_WHOLE_LOOPS = {"xla_backend_extra_options": "xla_cpu_small_while_loop_byte_threshold=1048576"}
 
 
 def from_numpyro(
@@ -102,9 +99,7 @@ class _NumpyroModel:
         for name in self.latent:
             if random[name]["fn"].support.is_discrete:
                 _refuse(name, "NUTS cannot sample a discrete parameter. Marginalise it, or list it in observed")
-        options = _WHOLE_LOOPS if jax.default_backend() == "cpu" else None
-        self._draw, self._score = jax.jit(self._drawn), jax.jit(self._scored)
-        self._chain = jax.jit(self._one_chain, compiler_options=options)
+        self._draw, self._score, self._chain = map(jax.jit, (self._drawn, self._scored, self._one_chain))
 
     def simulate(self, rng: np.random.Generator) -> tuple[dict[str, Array], dict[str, Array]]:
         with self.precision():
