@@ -1,0 +1,2 @@
+from .sampling import Samples as Samples
+from .sampling import sample as sample

@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import special
+
+import calibrant as cb
+from calibrant.samplers import nuts, sample
+from calibrant.samplers.metric import diagonal_metric, fisher_metric, stretch
+from calibrant.samplers.targets import python_targets
+from tests.samplers.densities import codes, funnel, gaussian, largest_error, log_gamma, rotated
+
+
+def covariance_of(metric):
+    rows = np.eye(len(metric.scales))
+    for row in rows:
+        stretch(metric, row)
+    root = metric.scales[:, None] * rows
+    return root @ root.T
+
+
+def chain_on(target, n_dims, step_size=0.5, max_tree_depth=10):
+    tuning = nuts.Tuning(diagonal_metric(np.ones(n_dims)), step_size, max_tree_depth)
+    return nuts.NutsChain(target, np.ones(n_dims), tuning, np.random.default_rng(0), lambda x: {"x": x})
+
+
+def test_an_ill_conditioned_gaussian_is_sampled_with_short_trajectories():
+    rng = np.random.default_rng(0)
+    scales = np.geomspace(1e-4, 1e4, 6)
+    covariance, mean = rotated(np.geomspace(1e-3, 1e2, 6), rng) * np.outer(scales, scales), 30 * scales
+    result = sample(gaussian(mean, covariance), np.zeros(6), n_chains=2, rng=1)
+    assert result.passed
+    assert largest_error(result.draws["x"], mean, np.sqrt(np.diag(covariance))) < 4.5
+    assert result.draws.sample_stats["n_steps"].mean() < 10
+    assert result.draws.sample_stats["acceptance_rate"].mean() == pytest.approx(0.82, abs=0.08)
+
+
+def test_a_skewed_density_has_its_exact_moments_and_a_wrong_shape_would_show():
+    shapes = np.array([1.0, 3.0])
+    draws = sample(log_gamma(shapes), np.zeros(2), n_chains=2, n_draws=2000, target_accept=0.95, rng=2).draws["x"]
+    sd = np.sqrt(special.polygamma(1, shapes))
+    assert largest_error(draws, special.digamma(shapes), sd) < 4.5
+    assert largest_error(draws, special.digamma(1.15 * shapes), sd) > 4.5
+
+
+def test_a_funnel_diverges_and_fails():
+    with pytest.warns(cb.CalibrantWarning, match="diverge"):
+        result = sample(funnel, np.zeros(4), n_chains=2, n_draws=1000, target_accept=0.6, rng=3)
+    assert result.verdict == "fail"
+    assert any("diverg" in code for code in codes(result))
+
+
+def test_statistics_describe_the_trajectories():
+    with python_targets(gaussian(np.zeros(3), np.eye(3)), 3) as make_target:
+        batch = chain_on(make_target(), 3).advance(500, 1)
+        stalled = chain_on(make_target(), 3, step_size=1e-3, max_tree_depth=3).advance(5, 1).sample_stats
+    stats = batch.sample_stats
+    np.testing.assert_allclose(stats["lp"], -0.5 * (batch.variables["x"] ** 2).sum(axis=1))
+    # The kinetic energy of fresh, independent momenta would be Gamma(1.5), with this standard error.
+    assert np.mean(stats["energy"] + stats["lp"]) == pytest.approx(1.5, abs=6 * np.sqrt(1.5 / 500))
+    assert np.all(
+        (2 ** stats["tree_depth"] - 1 <= stats["n_steps"]) & (stats["n_steps"] < 2 ** (stats["tree_depth"] + 1))
+    )
+    assert not stats["diverging"].any()
+    assert not stats["reached_max_tree_depth"].any()
+    assert stalled["reached_max_tree_depth"].all()
+    assert stalled["n_steps"].tolist() == [7] * 5
+
+
+def test_batches_and_thinning_do_not_change_the_chain():
+    with python_targets(log_gamma(np.ones(2)), 2) as make_target:
+        whole = chain_on(make_target(), 2, step_size=2.5).advance(200, 1)
+        chain = chain_on(make_target(), 2, step_size=2.5)
+        with np.errstate(over="ignore"):
+            parts = [chain.advance(30, 2), chain.advance(70, 2)]
+    np.testing.assert_array_equal(np.concatenate([part.variables["x"] for part in parts]), whole.variables["x"][1::2])
+    diverging = np.concatenate([part.sample_stats["diverging"] for part in parts])
+    np.testing.assert_array_equal(diverging, whole.sample_stats["diverging"].reshape(-1, 2).any(axis=1))
+    assert diverging.any()
+
+
+@given(st.integers(1, 8), st.integers(0, 2**32))
+def test_a_few_draws_from_anywhere_whiten_a_gaussian(n_dims, seed):
+    rng = np.random.default_rng(seed)
+    covariance = rotated(np.exp(rng.uniform(-3, 3, n_dims)), rng)
+    positions = 5 + rng.normal(size=(3 * n_dims + 5, n_dims))
+    metric = fisher_metric(positions, -np.linalg.solve(covariance, positions.T).T, diagonal_metric(np.ones(n_dims)))
+    ratios = np.linalg.eigvals(np.linalg.solve(covariance_of(metric), covariance)).real
+    assert np.all(np.abs(np.log(ratios)) < np.log(1.55**2))
+
+
+def test_independent_coordinates_get_a_diagonal_metric_and_a_stuck_one_keeps_its_scale():
+    sd = np.array([1e-3, 1.0, 50.0])
+    positions = np.random.default_rng(0).normal(size=(20, 3))
+    metric = fisher_metric(positions, -positions / sd**2, diagonal_metric(np.ones(3)))
+    np.testing.assert_allclose(metric.scales, sd)
+    assert len(metric.stretches) == 0
+    positions[:, 0] = 0.0
+    np.testing.assert_allclose(fisher_metric(positions, -positions / sd**2, metric).scales, sd)
+
+
+@given(st.integers(0, 5000))
+def test_windows_fill_the_warm_up(n_warmup):
+    windows = nuts._windows(n_warmup)
+    assert sum(windows) == n_warmup
+    assert all(length > 0 for length in windows)
