@@ -1,16 +1,23 @@
 """What every kind of input provides, and the checks that they share."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calibrant.core.arrays import Bools, Floats
+from calibrant.core.arrays import Bools, Floats, Ints
 from calibrant.core.errors import InputError, counted, listing, require_floats
-from calibrant.core.findings import Finding
 from calibrant.population.bins import Bins
 
 MAX_ENTRIES = 1_000_000_000
+# A true value inside the bins is measured this many errors outside them once in 10^15 times.
+MAX_ERRORS_OUTSIDE = 8.0
+MIN_LOG_SHARE_INSIDE = -35.0  # the same odds, for likelihoods of any shape
+
+_BLOCK_ENTRIES = 2**20
+_MIN_BLOCK_ROWS = 4096
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,9 +37,16 @@ class Measurements:
         """The errors in bin widths, ``(row, dimension)``, if they are known apart from the measured values."""
         return None
 
-    def findings_at(self, bins: Bins, weights: Floats, shares: Floats) -> list[Finding]:
-        """Faults of this kind of input that depend on the population, given as each bin's share."""
-        return []
+    def take(self, rows: Ints) -> Self:
+        """These rows only. This serves every kind whose arrays all run over rows."""
+        parts = {field.name: getattr(self, field.name) for field in fields(self)}
+        return replace(self, **{name: part[rows] for name, part in parts.items() if isinstance(part, np.ndarray)})
+
+
+def row_ranges(n_rows: int, n_columns: int) -> Iterator[tuple[int, int]]:
+    """The start and stop of each block of rows."""
+    size = max(_MIN_BLOCK_ROWS, _BLOCK_ENTRIES // n_columns)
+    return ((start, min(start + size, n_rows)) for start in range(0, n_rows, size))
 
 
 class RowError(InputError):
@@ -65,6 +79,17 @@ def refuse_unexplained(bad: Bools) -> None:
     )
 
 
+def refuse_far_outside(bad: Bools, values: Floats | None = None) -> None:
+    """Refuse the rows whose likelihood lies almost wholly outside the bins."""
+    refuse_rows(
+        bad,
+        f"a measurement more than {MAX_ERRORS_OUTSIDE:g} errors outside the bins",
+        "No bin can explain that. Widen the bins, check for codes such as -99 that stand for a missing value, "
+        "or leave such rows out on purpose by giving them a weight of 0.",
+        values,
+    )
+
+
 def checked_weights(weights: ArrayLike | None, n_rows: int, name: str = "weights") -> Floats:
     """How many identical objects each row stands for."""
     if n_rows == 0:
@@ -76,6 +101,15 @@ def checked_weights(weights: ArrayLike | None, n_rows: int, name: str = "weights
         raise InputError(f"{name} has shape {counts.shape}, but it needs one number for each of {n_rows:,} rows.")
     refuse_rows(~(np.isfinite(counts) & (counts >= 0)), f"missing or negative {name}", "Give 0 or more.", counts)
     return counts
+
+
+def checked_amounts(name: str, values: ArrayLike) -> Floats:
+    """A copy of numbers that must all be finite and at least 0."""
+    amounts = require_floats(name, values).copy()
+    if (bad := ~(np.isfinite(amounts) & (amounts >= 0))).any():
+        place = "".join(f"[{index}]" for index in np.argwhere(np.atleast_1d(bad))[0][: bad.ndim])
+        raise InputError(f"{name} must be finite and at least 0, but {name}{place} is {amounts[bad][0]:g}.")
+    return amounts
 
 
 def require_room(n_rows: int, n_columns: int) -> None:
@@ -100,3 +134,9 @@ def scaled_log_rows(log_table: Floats) -> tuple[Floats, Floats]:
     largest[largest == -np.inf] = 0.0
     values = np.subtract(log_table, largest[:, None], order="C")
     return np.exp(values, out=values), largest
+
+
+def bin_averages(cell_values: Floats, log_scale: Floats, bins: Bins) -> tuple[Floats, Floats]:
+    """Scaled rows on bins, from scaled rows on cells."""
+    averages = cell_values.reshape(-1, bins.n_cells) @ np.full(bins.n_cells, 1 / bins.n_cells)
+    return scaled_rows(averages.reshape(-1, bins.n_bins), log_scale)
