@@ -1,3 +1,4 @@
+from .fit import DynamicFit as DynamicFit
 from .markov import AutoRegression as AutoRegression
 from .markov import ChangePoint as ChangePoint
 from .markov import Jump as Jump
@@ -5,6 +6,20 @@ from .markov import LevyFlight as LevyFlight
 from .markov import Mixture as Mixture
 from .markov import OrnsteinUhlenbeck as OrnsteinUhlenbeck
 from .markov import RandomWalk as RandomWalk
+from .observations.base import Observation as Observation
+from .observations.circular_diffusion import CircularDiffusion as CircularDiffusion
+from .observations.continuous import Normal as Normal
+from .observations.continuous import StochasticVolatility as StochasticVolatility
+from .observations.continuous import StudentT as StudentT
+from .observations.counts import Bernoulli as Bernoulli
+from .observations.counts import Binomial as Binomial
+from .observations.counts import NegativeBinomial as NegativeBinomial
+from .observations.counts import Poisson as Poisson
+from .observations.custom import custom_model as custom_model
+from .observations.drift_diffusion import DriftDiffusion as DriftDiffusion
+from .observations.effects import Condition as Condition
+from .observations.effects import Covariates as Covariates
+from .observations.racing_diffusion import RacingDiffusion as RacingDiffusion
 from .prior import JointPrior as JointPrior
 from .prior import PriorDraws as PriorDraws
 from .smooth import GaussianProcess as GaussianProcess

@@ -20,7 +20,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calibrant.core.arrays import Bools, Floats, Ints
+from calibrant.core.arrays import Floats, Ints
 from calibrant.core.errors import InputError, listing, suggestion
 from calibrant.dynamic.observations.effects import Condition, Covariates
 from calibrant.dynamic.observations.likelihood import (
@@ -36,7 +36,7 @@ from calibrant.dynamic.observations.series import Series, Table, refuse_steps
 
 REAL, POSITIVE, UNIT = (-math.inf, math.inf), (0.0, math.inf), (0.0, 1.0)
 _LINKS = {POSITIVE: EXPONENTIAL, UNIT: LOGISTIC}
-_N_REPLICATES = 16
+_N_REPLICATES, _BLOCK = 16, 4096
 
 
 class Parameter(NamedTuple):
@@ -122,16 +122,12 @@ class Observation:
             return data
         table = Table(data, self.responses, self.columns)
         responses = np.stack([table.numbers(name) for name in self.responses], axis=-1)
-        series = self._series(table, responses, times)
-        self._validate(series)
-        return series
+        return self._checked(self._series(table, responses, times))
 
     def blank(self, n_steps: int, context: Any = None, times: ArrayLike | str | None = None) -> Series:
         """A series with nothing observed, to simulate into. ``context`` holds any columns that are given."""
         table = Table({} if context is None else context, self.responses, self.columns, n_steps)
-        series = self._series(table, np.full((n_steps, len(self.responses)), np.nan), times)
-        self._validate(series)
-        return series
+        return self._checked(self._series(table, np.full((n_steps, len(self.responses)), np.nan), times))
 
     def likelihood(self, series: Series) -> Likelihood:
         """The series' likelihood, for kernels. It holds an address, so it is valid in this process only."""
@@ -180,7 +176,7 @@ class Observation:
     def replicate(self, values: Floats, series: Series, rng: np.random.Generator) -> Series:
         """A series like this one, with fresh observations wherever it has any."""
         drawn = self.simulate(values, series, rng)
-        return replace(series, responses=np.where(self._kept(series), drawn, np.nan))
+        return replace(series, responses=np.where(series.observed[:, None], drawn, np.nan))
 
     def own_values(self, values: Floats, series: Series) -> Floats:
         """Turn ``(..., step, parameter)`` values into the model's own parameters."""
@@ -203,19 +199,22 @@ class Observation:
         """The scorer's matrix."""
         return series.responses
 
-    def _validate(self, series: Series) -> None:
+    def _checked(self, series: Series) -> Series:
         """Refuse observations that the model cannot have produced."""
+        return series
 
     def _information(self, own: Floats, series: Series) -> Floats:
         """Without a closed form: the mean outer product of the gradient over simulated observations."""
-        plain, rng = replace(self, depends={}), np.random.default_rng(0)
-        replicates = (plain.replicate(own, series, rng) for _ in range(_N_REPLICATES))
-        slopes = np.stack([plain.score(own, replicate, gradient=True)[1] for replicate in replicates], axis=-1)
-        return np.asarray(slopes @ slopes.swapaxes(1, 2) / _N_REPLICATES)
-
-    def _kept(self, series: Series) -> Bools:
-        """The responses that a replicate keeps."""
-        return series.observed[:, None]
+        plain, rng = replace(self, depends={}) if self.depends else self, np.random.default_rng(0)
+        low, high = np.array([parameter.bounds for parameter in self.own_parameters]).T
+        own = np.clip(np.nan_to_num(own), low, high)
+        matrices = np.empty((len(own), len(low), len(low)))
+        for first in range(0, len(own), _BLOCK):
+            steps = np.arange(first, min(first + _BLOCK, len(own))).repeat(_N_REPLICATES)
+            replicates = plain.replicate(own[steps], series.at(steps), rng)
+            slopes = plain.score(own[steps], replicates, gradient=True)[1].reshape(-1, _N_REPLICATES, len(low))
+            matrices[first : first + _BLOCK] = slopes.swapaxes(1, 2) @ slopes / _N_REPLICATES
+        return matrices
 
     def _address(self) -> int:
         return address_of(self._scorer())

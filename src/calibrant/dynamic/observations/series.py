@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calibrant.core.arrays import Bools, Floats
+from calibrant.core.arrays import Bools, Floats, Ints
 from calibrant.core.errors import InputError, counted, listing, require_floats, suggestion
 from calibrant.dynamic.observations.effects import plain_label
 
@@ -36,8 +36,13 @@ class Series:
 
     @property
     def observed(self) -> Bools:
-        """The steps at which anything was observed."""
-        return np.asarray(~np.isnan(self.responses).all(axis=1))
+        """The steps that have an observation. The first response decides."""
+        return np.asarray(~np.isnan(self.responses[:, 0]))
+
+    def at(self, steps: Ints | slice) -> "Series":
+        """Some of the steps."""
+        context = {name: column[steps] for name, column in self.context.items()}
+        return Series(self.responses[steps], context, self.times[steps], self.origin)
 
 
 class Table:
@@ -66,8 +71,9 @@ class Table:
     def numbers(self, name: str, default: float | None = None) -> Floats:
         """A numeric column. One number stands for every step."""
         label = self._renamed.get(name, name)
-        optional = default is not None and name not in self._renamed and label not in self._columns
-        return self._finite(label, default if optional else self._column(label))
+        if default is not None and name not in self._renamed and label not in self._columns:
+            return np.full(self._n_steps, float(default))
+        return self._finite(label, self._column(label))
 
     def levels(self, name: str, levels: Sequence[str | float]) -> Floats:
         """The index of each step's level."""
