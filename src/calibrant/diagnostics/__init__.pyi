@@ -1,4 +1,5 @@
 from . import metrics as metrics
+from . import plots as plots
 from .convergence.energy import ebfmi as ebfmi
 from .convergence.ess import autocorrelation_time as autocorrelation_time
 from .convergence.ess import ess_bulk as ess_bulk
@@ -24,3 +25,11 @@ from .metrics import correlation_per_step as correlation_per_step
 from .metrics import crps_per_step as crps_per_step
 from .metrics import nrmse_per_step as nrmse_per_step
 from .metrics import posterior_contraction_per_step as posterior_contraction_per_step
+from .plots.posteriors import plot_time_invariant_posterior as plot_time_invariant_posterior
+from .plots.posteriors import plot_time_varying_posterior as plot_time_varying_posterior
+from .plots.predictive import plot_posterior_resimulation as plot_posterior_resimulation
+from .plots.predictive import plot_push_forward as plot_push_forward
+from .plots.priors import plot_joint_prior as plot_joint_prior
+from .plots.priors import plot_time_invariant_prior as plot_time_invariant_prior
+from .plots.priors import plot_time_varying_prior as plot_time_varying_prior
+from .plots.verification import plot_time_varying_verification as plot_time_varying_verification

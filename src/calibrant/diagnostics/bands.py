@@ -41,7 +41,7 @@ def aggregate(values: Array, aggregation: Aggregation, axis: int) -> Floats:
     result = require_floats("The result of aggregation", collapsed)
     if result.shape != values.shape[:axis] + values.shape[axis + 1 :]:
         raise InputError(
-            f"aggregation turned shape {values.shape} into {result.shape}. It must remove just the axis that it is given."
+            f"aggregation turned shape {values.shape} into {result.shape}. It must remove just the axis it is given."
         )
     return result
 

@@ -103,11 +103,11 @@ def constant(
         if truths is not None:
             if truths.shape[:1] != draws.shape[:1]:
                 raise _mismatch(key, draws, truths)
-            repeated = has_steps and truths.ndim >= max(2, draws.ndim - 1) and _copies(truths, axis=1)
+            repeated = has_steps and truths.ndim >= max(2, draws.ndim - 1) and is_repeated(truths, axis=1)
             flat_truths = (truths[:, 0] if repeated else truths).reshape(len(truths), -1)
             has_steps = has_steps and flat_truths.shape[1] != draws[0, 0].size
         if has_steps:
-            once = draws[:, :, :1] if _copies(draws, axis=2) else draws
+            once = draws[:, :, :1] if is_repeated(draws, axis=2) else draws
             flat = once.reshape(len(draws), once.shape[1] * once.shape[2], -1)
         else:
             flat = draws.reshape(*draws.shape[:2], -1)
@@ -183,7 +183,8 @@ def _mismatch(key: str | None, draws: Array, truths: Array) -> InputError:
     )
 
 
-def _copies(values: Array, axis: int) -> bool:
+def is_repeated(values: Array, axis: int) -> bool:
+    """Whether every place along an axis holds a copy of the first."""
     first = values.take([0], axis=axis)
     return bool(((values == first) | (values != values) & (first != first)).all())
 

@@ -1,0 +1,8 @@
+from .posteriors import plot_time_invariant_posterior as plot_time_invariant_posterior
+from .posteriors import plot_time_varying_posterior as plot_time_varying_posterior
+from .predictive import plot_posterior_resimulation as plot_posterior_resimulation
+from .predictive import plot_push_forward as plot_push_forward
+from .priors import plot_joint_prior as plot_joint_prior
+from .priors import plot_time_invariant_prior as plot_time_invariant_prior
+from .priors import plot_time_varying_prior as plot_time_varying_prior
+from .verification import plot_time_varying_verification as plot_time_varying_verification

@@ -107,11 +107,12 @@ def label_panel(panel: Axes, title: str = "", x: str = "", y: str = "", fonts: F
 
 
 def add_legend(figure: Figure, entries: Mapping[str, Artist] | None = None, fontsize: float = 9) -> None:
-    """Put one legend under the panels, in as many columns as fit. By default it lists every labelled artist once."""
+    """Put one legend under the panels, in as many columns as fit. By default it lists each label once."""
     if entries is None:
         entries = {
             label: handle
             for panel in figure.axes
+            if panel.get_legend() is None
             for handle, label in zip(*panel.get_legend_handles_labels(), strict=True)
         }
     for n_columns in range(min(len(entries), 8), 0, -1):

@@ -1,20 +1,36 @@
 """What the plots are drawn from: a time axis, a line, a band, a bundle of paths, and a distribution."""
 
-from typing import Any, NamedTuple
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from calibrant.core.arrays import Array, Floats
 from calibrant.core.errors import InputError, require_floats
-from calibrant.diagnostics.bands import BAND_LABELS, Aggregation, Uncertainty
+from calibrant.diagnostics.bands import BAND_LABELS, Aggregation, Uncertainty, aggregate_present, band
 from calibrant.diagnostics.density import Density, estimate_density
-from calibrant.diagnostics.plots.canvas import literal, side_panel
+from calibrant.diagnostics.plots.canvas import (
+    Fonts,
+    cycle_colors,
+    label_panel,
+    literal,
+    math_or_literal,
+    panel_grid,
+    side_panel,
+)
 
+MixtureNames: TypeAlias = Mapping[str, Sequence[str]]
+
+MIXTURE_SUFFIX = "_mixture_weights"
+PANEL_SIZE = (5.5, 3.6)  # inches, to suit the large fonts of the trajectory plots
+MAX_COMPONENTS = 32
 MAX_PATHS = 200  # more lines than this are a solid block of colour, and slow to draw
 
 
@@ -80,6 +96,23 @@ def draw_band(panel: Axes, times: Floats, edges: tuple[Floats, Floats], color: s
     panel.fill_between(times, *edges, color=color, alpha=alpha, linewidth=0, label=label)
 
 
+def draw_summary(
+    panel: Axes,
+    times: Floats,
+    paths: Array,
+    aggregation: Aggregation,
+    uncertainty: Uncertainty | None,
+    color: str,
+    alpha: float,
+    band_suffix: str = "",
+) -> None:
+    """The centre line of ``(path, step)``, and the band about it."""
+    center = aggregate_present(paths, aggregation, 0)
+    draw_line(panel, times, center, color=color, linewidth=2, label=center_label(aggregation))
+    if uncertainty is not None:
+        draw_band(panel, times, band(paths, center, uncertainty), color, alpha, band_label(uncertainty) + band_suffix)
+
+
 def draw_paths(panel: Axes, times: Floats, paths: Array, color: str, alpha: float, label: str) -> None:
     """Thin lines for ``(path, step)``, or for an even choice of ``MAX_PATHS`` of them, which the label then says."""
     if len(paths) > MAX_PATHS:
@@ -124,20 +157,21 @@ def height_label(density: Density) -> str:
     return "Probability" if density.discrete else "Density"
 
 
-def draw_marginal(panel: Axes, values: Array, color: str, outlined: tuple[Array, str] | None = None) -> Axes:
+def draw_marginal(
+    panel: Axes, values: Array, color: str, outlined: tuple[Array, str] | None = None, max_discrete_values: int = 30
+) -> Axes:
     """The distribution of the values, in a strip on the right. ``outlined`` is a second sample and its colour."""
     side = side_panel(panel)
-    density = estimate_density(values)
-    if density.discrete:
-        _draw_bars(side, density, color, "", outline=False, alpha=0.5, sideways=True)
-    else:
-        side.fill_betweenx(density.points, density.heights, color=color, alpha=0.5, linewidth=0)
     if outlined is not None:
-        other = estimate_density(outlined[0], discrete_limit(values, outlined[0]) if density.discrete else 0)
-        if other.discrete and density.discrete:
-            _draw_bars(side, other, outlined[1], "", outline=True, alpha=1, sideways=True)
-        elif not other.discrete and not density.discrete:
-            side.plot(other.heights, other.points, color=outlined[1], linewidth=1.2)
+        max_discrete_values = discrete_limit(outlined[0], values, max_discrete_values)
+    for sample, own_color in [(values, color), *([outlined] if outlined else [])]:
+        density, outline = estimate_density(sample, max_discrete_values), sample is not values
+        if density.discrete:
+            _draw_bars(side, density, own_color, "", outline=outline, alpha=0.5, sideways=True)
+        elif outline:
+            side.plot(density.heights, density.points, color=own_color, linewidth=1.2)
+        else:
+            side.fill_betweenx(density.points, density.heights, color=own_color, alpha=0.5, linewidth=0)
     side.set_xlim(left=0)
     return side
 
@@ -170,3 +204,75 @@ def _draw_bars(
         bars.sticky_edges.y.append(0)  # type: ignore[union-attr]
     panel.add_collection(bars)
     panel.autoscale_view()
+
+
+def draw_components(
+    panel: Axes, samples: Array, names: Sequence[str], color: str, fontsize: float, *, histogram: bool
+) -> None:
+    """The distribution of each column of ``(sample, component)``. Several get a legend in the panel."""
+    for values, name, own_color in zip(samples.T, names, cycle_colors(len(names), color), strict=True):
+        label = f" {math_or_literal(name)}" if len(names) > 1 else ""  # a leading underscore would hide the entry
+        density = draw_distribution(panel, values, own_color, label, histogram=histogram)
+    panel.set_ylabel(height_label(density))
+    if len(names) > 1:
+        n_columns = 2 if max(map(len, names)) <= 12 else 1
+        n_lines = math.ceil(len(names) / n_columns)
+        panel.set_ylim(0, panel.get_ylim()[1] / (1 - min(0.15 * n_lines, 0.7)))  # room above the curves
+        style = {"frameon": False, "handlelength": 0.8, "handletextpad": 0.1, "columnspacing": 1, "borderaxespad": 0}
+        panel.legend(loc="upper center", ncols=n_columns, fontsize=fontsize * min(0.8, 4 / n_lines), **style)
+
+
+def component_names(key: str | None, count: int, mixture_names: MixtureNames | None) -> list[str]:
+    """The names of a mixture's weights, which are listed under the name of the parameter that they belong to."""
+    if count > MAX_COMPONENTS:
+        raise InputError(
+            f"{key!r} has {count:,} components on its last axis, and a panel can show {MAX_COMPONENTS}. "
+            "If that axis is steps, this is a time-varying parameter."
+        )
+    given = _given_components(key, mixture_names)
+    if given is None or count == 1:
+        return [f"component {index}" for index in range(count)]
+    if len(given) != count:
+        raise InputError(f"mixture_names has {len(given)} names for the {count} components of {key!r}.")
+    return [str(name) for name in given]
+
+
+def is_mixture(key: str, mixture_names: MixtureNames | None) -> bool:
+    """Whether this key holds the weights of a mixture."""
+    return str(key).endswith(MIXTURE_SUFFIX) or _given_components(key, mixture_names) is not None
+
+
+def _given_components(key: str | None, mixture_names: MixtureNames | None) -> Sequence[str] | None:
+    names = mixture_names or {}
+    return names.get(str(key), names.get(str(key).removesuffix(MIXTURE_SUFFIX)))
+
+
+def label_edges(panels: Sequence[Axes], x: str, y: str | None = None) -> None:
+    """Label the lowest panel of each column, and the first of each row."""
+    cell = panels[0].get_subplotspec()
+    assert cell is not None
+    n_columns = cell.get_topmost_subplotspec().get_gridspec().ncols
+    for panel in panels[-n_columns:]:
+        panel.set_xlabel(x)
+    if y is not None:
+        for panel in panels[::n_columns]:
+            panel.set_ylabel(y)
+
+
+def variable_grid(
+    names: Sequence[str],
+    n_datasets: int | None,
+    n_columns: int,
+    figsize: tuple[float, float] | None,
+    fonts: Fonts,
+) -> tuple[Figure, list[list[Axes]]]:
+    """Titled panels for each variable: one, or else a row with a column for each data set."""
+    width = n_datasets or 1
+    figure, panels = panel_grid(
+        len(names) * width, n_datasets or n_columns, panel_size=PANEL_SIZE, figsize=figsize, fonts=fonts
+    )
+    rows = [panels[start : start + width] for start in range(0, len(panels), width)]
+    titles = names if n_datasets is None else [f"Dataset {index}" for index in range(width)]
+    for panel, title in zip(panels, titles, strict=False):
+        label_panel(panel, math_or_literal(title), fonts=fonts)
+    return figure, rows
