@@ -29,3 +29,4 @@ from .smooth import Periodic as Periodic
 from .smooth import Polynomial as Polynomial
 from .smooth import SquaredExponential as SquaredExponential
 from .transition import Transition as Transition
+from .infer import infer as infer

@@ -13,7 +13,7 @@ from calibrant.core.errors import InputError, require_count, require_floats, sug
 from calibrant.core.rng import RngLike, as_generator
 from calibrant.dynamic.markov import Mixture
 from calibrant.dynamic.observations.base import Observation
-from calibrant.dynamic.observations.series import MAX_STEPS
+from calibrant.dynamic.observations.series import MAX_STEPS, Series
 from calibrant.dynamic.transition import Hyper, Stepper, Transition, as_hyper
 
 MAX_VALUES = 2 * 10**9  # 16 GB of paths
@@ -174,6 +174,18 @@ class JointPrior:
                 raise InputError(
                     f"{model.name} needs a prior for {name!r}. Add a transition, a distribution or a number for it."
                 )
+
+
+def read_series(data: Any, prior: JointPrior, model: Observation, times: ArrayLike | str | None) -> Series:
+    """Read the data, once it is clear that the prior, the model and the times suit one another."""
+    if not isinstance(prior, JointPrior):
+        raise InputError(f"prior must be a JointPrior, such as JointPrior(rate=RandomWalk()), not {prior!r}.")
+    if not isinstance(model, Observation):
+        raise InputError(f"model must be an observation model, such as Poisson() with its brackets, not {model!r}.")
+    prior.check_model(model)
+    series = model.read(data, times)
+    prior.check_times(series.times)
+    return series
 
 
 def _clock(n_steps: int | None, times: ArrayLike | None) -> Floats:

@@ -1,0 +1,176 @@
+"""The exact log density of whitened paths, and its gradient. Each is a few passes over the series."""
+
+import math
+
+from calibrant.core.arrays import Floats
+from calibrant.core.densities import constrain, unconstrain
+from calibrant.core.jit import kernel
+from calibrant.dynamic.engine.records import (
+    LAW_IS_FREE,
+    LAW_MEAN,
+    LAW_SD,
+    NO_LAW,
+    Heat,
+    Model,
+    Point,
+    Scratch,
+    Sites,
+    System,
+)
+from calibrant.dynamic.observations.likelihood import ALL_STEPS
+
+_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+@kernel(allocates=False, fast=True)
+def trace(model: Model, system: System, point: Point, vectors: Floats, from_white: bool) -> None:
+    """Run the recursion forwards. It fills in ``x``, and the noise from the white coordinates or the reverse."""
+    white, noise, x = point.white, point.noise, point.x
+    if len(model.owners) == len(model.markov) == 1:
+        value = 0.0
+        for t in range(len(x)):
+            value = system.matrix[t, 0] * value + system.offset[t, 0]
+            if from_white:
+                drawn = noise[t] = system.mean[t] + system.sd[t] * white[t] - system.gain[t, 0] * value
+            else:
+                drawn = noise[t]
+                white[t] = (drawn - system.mean[t] + system.gain[t, 0] * value) / system.sd[t]
+            value = x[t, 0] = value + system.loading[t, 0] * drawn
+        return
+    n, n_slots, state, before = len(model.owners), len(model.noises), vectors[0], vectors[1]
+    for t in range(len(x)):
+        for i in range(n):
+            before[i], state[i] = state[i] if t else 0.0, system.offset[t, i]
+        for entry in range(len(model.entries)):
+            state[model.entries[entry, 0]] += system.matrix[t, entry] * before[model.entries[entry, 1]]
+        for slot in range(model.n_constants if t else 0, n_slots):
+            index = t * (n_slots - model.n_constants) + slot
+            expected = system.mean[index]
+            for i in range(n):
+                expected -= system.gain[index, i] * state[i]
+            if from_white:
+                noise[index] = expected + system.sd[index] * white[index]
+            else:
+                white[index] = (noise[index] - expected) / system.sd[index]
+            for i in range(model.noises[slot, 0], model.noises[slot, 1]):
+                state[i] += system.loading[t, i] * noise[index]
+        total = 0.0
+        for i in range(n):
+            total += system.readout[t, i] * state[i]
+            if i == n - 1 or model.owners[i + 1] != model.owners[i]:
+                x[t, model.owners[i]], total = total, 0.0
+
+
+@kernel(allocates=False)
+def observe(
+    model: Model, sites: Sites, system: System, point: Point, scratch: Scratch, heat: Heat, slope: bool
+) -> None:
+    """Fill in the values at ``point.x``, and each step's score, or else its gradient in ``scratch.slopes``."""
+    x, slopes, scores = point.x, scratch.slopes, point.scores
+    for k in range(x.shape[1]):
+        _link(model.laws, model.parameters[k, 1], model.links[k], x, k, point.values, model.parameters[k, 0], slopes)
+    for s in range(len(model.scales)):
+        for t in range(len(x)):
+            point.values[t, model.scales[s, 1]] = system.hypers[model.scales[s, 0]]
+    if heat.exact > 0:
+        n_sloped = len(x) if slope else 0
+        model.likelihood.score(ALL_STEPS, point.values, scores[n_sloped:], scratch.gradient[:n_sloped])
+    for k in range(x.shape[1] if slope else 0):
+        for t in range(len(x)):
+            slopes[t, k] *= heat.exact * scratch.gradient[t, model.parameters[k, 0]]
+    if heat.exact == 1:
+        return
+    factors, share = system.factors, 1 - heat.exact
+    for t in range(len(x)):
+        scores[t] = heat.exact * scores[t] if heat.exact > 0 else 0.0
+        for k in range(x.shape[1]):
+            linear, curved = factors[k] ** 2 * sites.slope[t, k], 0.0
+            for j in range(x.shape[1]):
+                curved += factors[k] * factors[j] * sites.information[t, k, j] * (x[t, j] - sites.centre[t, j])
+            scores[t] += share * (linear - curved / 2) * (x[t, k] - sites.centre[t, k])
+            slopes[t, k] = share * (linear - curved) + (slopes[t, k] if heat.exact > 0 else 0.0)
+
+
+@kernel(allocates=False, inline=True)
+def _link(laws: Floats, law: int, link: Floats, x: Floats, k: int, values: Floats, column: int, slopes: Floats) -> None:
+    """One parameter's values and their derivatives. A run of equal states costs one evaluation."""
+    low, high, least, most = link[0], link[1], link[2], link[3]
+    last, value, slope = math.nan, math.nan, math.nan
+    for t in range(len(x)):
+        if x[t, k] != last:
+            last, value, slope = x[t, k], x[t, k], 1.0
+            if law != NO_LAW:
+                value, slope, _, _ = constrain(laws[law], last)
+            if low > -math.inf and high < math.inf:
+                share = 1 / (1 + math.exp(-value))
+                value, slope = low + (high - low) * share, slope * (high - low) * share * (1 - share)
+            elif low > -math.inf:
+                distance = math.exp(value)
+                value, slope = low + distance, slope * distance
+            elif high < math.inf:
+                distance = math.exp(-value)
+                value, slope = high - distance, slope * distance
+            value = least if value < least else most if value > most else value
+        values[t, column], slopes[t, k] = value, slope
+
+
+@kernel(allocates=False)
+def correction(law: Floats, noise: float) -> tuple[float, float]:
+    """The log of a fresh draw's true density over that of its Gaussian stand-in, and the derivative."""
+    value = law[LAW_MEAN] + law[LAW_SD] * noise
+    free = value if law[LAW_IS_FREE] else unconstrain(law, value)
+    if not math.isfinite(free):
+        return -math.inf, 0.0
+    _, stretch, log_density, slope = constrain(law, free)
+    if not law[LAW_IS_FREE]:
+        nudged = constrain(law, free + 1e-6).value_slope
+        log_density, slope = log_density - math.log(abs(stretch)), (slope - 1e6 * math.log(nudged / stretch)) / stretch
+    return log_density + math.log(law[LAW_SD]) + noise * noise / 2 + _LOG_ROOT_TWO_PI, law[LAW_SD] * slope + noise
+
+
+@kernel(allocates=False, fast=True)
+def add_up(laws: Floats, noise_laws: Floats, point: Point, exact: float) -> None:
+    """Fill in the point's total, from its scores and its noise."""
+    total = 0.0
+    for t in range(len(point.scores)):
+        total += point.scores[t]
+    for i in range(len(point.noise)):
+        total -= point.noise[i] ** 2 / 2
+    for i in range(len(point.noise) if exact > 0 else 0):
+        if noise_laws[i] != NO_LAW:
+            total += exact * correction(laws[noise_laws[i]], point.noise[i])[0]
+    point.total[0] = total
+
+
+@kernel(allocates=False, fast=True)
+def kick(model: Model, system: System, point: Point, scratch: Scratch, exact: float, size: float) -> None:
+    """Push the momentum by the gradient of the log density, less that of a standard normal."""
+    momentum, slopes, noise = scratch.momentum, scratch.slopes, point.noise
+    if len(model.owners) == len(model.markov) == 1:
+        carried = 0.0
+        for t in range(len(slopes) - 1, -1, -1):
+            own = -noise[t]
+            if system.laws[t] != NO_LAW:
+                own += exact * correction(model.laws[system.laws[t]], noise[t])[1]
+            carried += slopes[t, 0]
+            slope = system.loading[t, 0] * carried + own
+            momentum[t] += size * (system.sd[t] * slope + point.white[t])
+            carried = system.matrix[t, 0] * (carried - system.gain[t, 0] * slope)
+        return
+    n, n_slots, later, now = len(model.owners), len(model.noises), scratch.vectors[0], scratch.vectors[1]
+    for t in range(len(slopes) - 1, -1, -1):
+        for i in range(n):
+            now[i] = system.readout[t, i] * slopes[t, model.owners[i]] + (later[i] if t < len(slopes) - 1 else 0.0)
+            later[i] = 0.0
+        for slot in range(n_slots - 1, model.n_constants - 1 if t else -1, -1):
+            index = t * (n_slots - model.n_constants) + slot
+            slope = -noise[index]
+            if system.laws[index] != NO_LAW:
+                slope += exact * correction(model.laws[system.laws[index]], noise[index])[1]
+            for i in range(model.noises[slot, 0], model.noises[slot, 1]):
+                slope += system.loading[t, i] * now[i]
+            momentum[index] += size * (system.sd[index] * slope + point.white[index])
+            for i in range(n):
+                now[i] -= system.gain[index, i] * slope
+        for entry in range(len(model.entries)):
+            later[model.entries[entry, 1]] += system.matrix[t, entry] * now[model.entries[entry, 0]]

@@ -1,0 +1,187 @@
+"""One step of the sampler: paths by Hamiltonian dynamics, then hyperparameters, then labels in blocks.
+
+Whitened paths are nearly standard normal whatever the hyperparameters. So the dynamics are an exact rotation with
+a few small kicks, and hyperparameters that move with the whitened paths held still mix as if the paths had been
+integrated out, however strong or weak the data.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from calibrant.core.arrays import Floats
+from calibrant.core.jit import kernel
+from calibrant.dynamic.engine.blocks import accept_blocks, condition_sites, propose_blocks
+from calibrant.dynamic.engine.density import add_up, kick, observe, trace
+from calibrant.dynamic.engine.records import Heat, Model, Point, Processes, Scratch, Sites, System, Tuning
+from calibrant.dynamic.engine.system import CARRY, KEEP, factorise, fill_processes, relabel, tabulate
+
+HAMILTONIAN, INDEPENDENT, FIRST_RANDOM_STEP = range(3)
+MAX_KICKS = 32
+PROPOSAL_DF = 5.0
+
+
+class State(NamedTuple):
+    """Where a chain is, and room for a proposal."""
+
+    system: System
+    point: Point
+    trial_system: System
+    trial: Point
+    processes: Processes
+    scratch: Scratch
+
+
+@kernel(allocates=False, inline=True)
+def _copy(source: Floats, destination: Floats, count: int) -> None:
+    for i in range(count):
+        destination[i] = source[i]
+
+
+@kernel(allocates=False, inline=True)
+def _copy_settings(source: System, destination: System) -> None:
+    """Copy hyperparameters and labels, which come first in a system's memory."""
+    count = 2 + source.free.size + source.hypers.size + source.factors.size + source.table.size + 4 * source.labels.size
+    _copy(source.memory, destination.memory, count)
+
+
+@kernel(allocates=False, inline=True)
+def _chance(log_ratio: float) -> float:
+    return 1.0 if log_ratio >= 0 else math.exp(log_ratio) if log_ratio < 0 else 0.0
+
+
+@kernel(allocates=False, inline=True)
+def _move_paths(model: Model, sites: Sites, size: float, state: State, heat: Heat, rng: np.random.Generator) -> float:
+    system, trial, scratch = state.system, state.trial, state.scratch
+    white, momentum, energy = trial.white, scratch.momentum, state.point.total[0]
+    for i in range(len(white)):
+        white[i], momentum[i] = state.point.white[i], rng.standard_normal()
+        energy -= momentum[i] ** 2 / 2
+    # A quarter turn gives an independent draw. An occasional short step gets out of corners that the sites miss.
+    angle, size = 1.3 + 0.5 * rng.random(), size / 4 if rng.random() < 0.04 else size
+    n_kicks = int(min(angle / size, MAX_KICKS - 1)) + 1
+    size = min(angle / n_kicks, size)
+    for done in range(n_kicks + 1):
+        turn = size if 0 < done < n_kicks else size / 2
+        cos, sin = math.cos(turn), math.sin(turn)
+        for i in range(len(white)):
+            white[i], momentum[i] = cos * white[i] + sin * momentum[i], cos * momentum[i] - sin * white[i]
+        trace(model, system, trial, scratch.vectors, np.bool_(True))
+        observe(model, sites, system, trial, scratch, heat, done < n_kicks)
+        if done < n_kicks:
+            kick(model, system, trial, scratch, heat.exact, size)
+    add_up(model.laws, system.laws, trial, heat.exact)
+    for i in range(len(white)):
+        energy += momentum[i] ** 2 / 2
+    chance = _chance(trial.total[0] - energy)
+    if rng.random() < chance:
+        _copy(trial.memory, state.point.memory, len(trial.memory))
+    return chance
+
+
+@kernel(allocates=False)
+def _propose_hypers(tuning: Tuning, move: int, old: Floats, new: Floats, rng: np.random.Generator) -> float:
+    """Fill in ``new``, and return the log of the proposal's density back over its density forth."""
+    n = len(old)
+    if move != INDEPENDENT:
+        # Steps that are never very short mix better than Gaussian ones.
+        length = tuning.sizes[move] * (0.7 + 0.6 * rng.random()) * (1 if rng.random() < 0.5 else -1)
+        for i in range(n):
+            new[i] = old[i] + length * tuning.directions[move - FIRST_RANDOM_STEP, i]
+        return 0.0
+    back = forth = chi_square = 0.0
+    for i in range(n):
+        new[i] = old[i] - tuning.centre[i]
+        for j in range(i):
+            new[i] -= tuning.root[i, j] * new[j]
+        new[i] /= tuning.root[i, i]
+        back += new[i] ** 2
+    for _ in range(int(PROPOSAL_DF)):
+        chi_square += rng.standard_normal() ** 2
+    for i in range(n):
+        new[i] = tuning.centre[i]
+    for j in range(n):
+        variate = rng.standard_normal() * math.sqrt(PROPOSAL_DF / chi_square)
+        forth += variate**2
+        for i in range(j, n):
+            new[i] += tuning.root[i, j] * variate
+    return (PROPOSAL_DF + n) / 2 * math.log((PROPOSAL_DF + forth) / (PROPOSAL_DF + back))
+
+
+@kernel(allocates=False, inline=True)
+def settle(
+    model: Model, sites: Sites, system: System, point: Point, scratch: Scratch, heat: Heat, from_white: bool
+) -> None:
+    """Bring everything in line with the system's hyperparameters and labels, and the point's white or noise."""
+    factorise(model, sites, system, heat.sites, scratch)
+    trace(model, system, point, scratch.vectors, np.bool_(from_white))
+    observe(model, sites, system, point, scratch, heat, np.bool_(False))
+    add_up(model.laws, system.laws, point, heat.exact)
+
+
+@kernel(allocates=False, inline=True)
+def _move_hypers(
+    model: Model, sites: Sites, tuning: Tuning, move: int, state: State, heat: Heat, rng: np.random.Generator
+) -> float:
+    system, point, proposed, trial = state.system, state.point, state.trial_system, state.trial
+    _copy_settings(system, proposed)
+    _copy(point.white, trial.white, len(point.white))
+    log_ratio = _propose_hypers(tuning, move, system.free, proposed.free, rng)
+    tabulate(model, proposed)
+    how = KEEP if move != INDEPENDENT and tuning.keeps_labels[move - FIRST_RANDOM_STEP] else CARRY
+    log_ratio += relabel(model.markov, model.components, model.gap_index, system, proposed, how, rng)
+    fill_processes(state.processes, proposed, state.scratch.squares)
+    settle(model, sites, proposed, trial, state.scratch, heat, True)
+    log_ratio += trial.total[0] - point.total[0]
+    chance = _chance(log_ratio + proposed.totals[0] + proposed.totals[1] - system.totals[0] - system.totals[1])
+    if rng.random() < chance:
+        _copy(proposed.memory, system.memory, len(system.memory))
+        _copy(trial.memory, point.memory, len(point.memory))
+    return chance
+
+
+@kernel(allocates=False, inline=True)
+def _move_blocks(
+    model: Model, sites: Sites, k: int, typical: float, state: State, heat: Heat, rng: np.random.Generator
+) -> float:
+    system, point, proposed, trial, lines = (
+        state.system,
+        state.point,
+        state.trial_system,
+        state.trial,
+        state.scratch.lines,
+    )
+    length, weight = typical * math.exp(0.7 * rng.standard_normal()), 1.0
+    if rng.random() < 0.2:
+        # Blocks of any length, with weakened sites, reach what the sites describe badly.
+        length, weight = math.exp(rng.random() * math.log(4.0 * len(point.x))), min(2 * rng.random(), 1.0) ** 2
+    n_steps = 2 + int(length)
+    phase = int(rng.random() * n_steps)
+    _copy_settings(system, proposed)
+    _copy(point.memory, trial.memory, len(point.memory))
+    condition_sites(sites, system.factors, point.x, k, weight, lines)
+    propose_blocks(model, proposed, trial, lines, k, n_steps, phase, rng)
+    observe(model, sites, system, trial, state.scratch, heat, np.bool_(False))
+    return accept_blocks(model, system, point, proposed, trial, lines, k, n_steps, phase, heat.exact, rng)
+
+
+@kernel(allocates=False)
+def step(
+    model: Model, sites: Sites, tuning: Tuning, state: State, heat: Heat, tally: Floats, rng: np.random.Generator
+) -> None:
+    """Take one step from a settled state. ``tally[move]`` adds up tries and chances of acceptance."""
+    first_block, unsettled = len(tuning.sizes) - len(model.markov), False
+    for move in range(len(tuning.sizes)):
+        for _ in range(int(tuning.repeats[move] + rng.random())):
+            if move == HAMILTONIAN:
+                chance = _move_paths(model, sites, tuning.sizes[move], state, heat, rng)
+            elif move < first_block:
+                chance = _move_hypers(model, sites, tuning, move, state, heat, rng)
+            else:
+                chance = _move_blocks(model, sites, move - first_block, tuning.sizes[move], state, heat, rng)
+                unsettled = True
+            tally[move, 0] += 1
+            tally[move, 1] += chance
+    if unsettled:
+        settle(model, sites, state.system, state.point, state.scratch, heat, False)

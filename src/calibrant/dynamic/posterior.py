@@ -1,0 +1,96 @@
+"""The posterior of one series, with its checks. This never warns, so pipelines can call it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from calibrant.core.arrays import Floats
+from calibrant.core.draws import Draws
+from calibrant.core.errors import require_count
+from calibrant.core.rng import RngLike, as_seed
+from calibrant.diagnostics.diagnosis import Diagnosis
+from calibrant.dynamic.engine.layout import Layout
+from calibrant.dynamic.engine.records import FRESH, KIND
+from calibrant.dynamic.engine.warmup import DEFAULT_N_WARMUP, warmed_chains
+from calibrant.dynamic.observations.base import Observation
+from calibrant.dynamic.observations.series import Series
+from calibrant.dynamic.prior import MAX_VALUES, JointPrior
+from calibrant.report.progress import Advance, no_progress
+from calibrant.samplers.chains import DEFAULT_N_DRAWS, MAX_EXTENSION, run_chains
+
+MAX_CHAINS = 64
+MAX_WARMUP = 1_000_000
+
+_DEFAULT_VALUES, _FEWEST_DRAWS = 2 * 10**8, 200  # by default, long series keep fewer draws
+_MOST_STEP_UPDATES = 10**9  # a run is not extended past this many steps of the series, over all chains
+
+
+class Posterior(NamedTuple):
+    """Draws, with the record of how they were made.
+
+    Attributes:
+        change_probabilities: For each parameter that can jump, the probability that each step has a fresh value.
+        component_probabilities: For each mixture, ``(step, component)``. Step 0 has no component, so its row is 0.
+    """
+
+    draws: Draws
+    diagnosis: Diagnosis
+    engine: str
+    engine_reason: str
+    seed: int
+    change_probabilities: dict[str, Floats]
+    component_probabilities: dict[str, Floats]
+
+
+def sample_posterior(
+    series: Series,
+    prior: JointPrior,
+    model: Observation,
+    *,
+    n_chains: int = 4,
+    n_draws: int | None = None,
+    n_warmup: int | None = None,
+    max_extension: int | None = None,
+    n_jobs: int = 1,
+    progress: Advance = no_progress,
+    rng: RngLike = None,
+) -> Posterior:
+    """Draw from the posterior. The arguments are those of ``infer``, and:
+
+    Args:
+        max_extension: How many times longer the run may grow until its checks pass. By default it grows only
+            if ``n_draws`` is None.
+    """
+    n_chains, seed = require_count("n_chains", n_chains, most=MAX_CHAINS), as_seed(rng)
+    n_warmup = require_count("n_warmup", DEFAULT_N_WARMUP if n_warmup is None else n_warmup, 20, MAX_WARMUP)
+    values_per_draw = n_chains * len(series) * max(len(prior.varying), 1)
+    if n_draws is None:
+        n_draws = min(max(_DEFAULT_VALUES // values_per_draw, _FEWEST_DRAWS), DEFAULT_N_DRAWS)
+        affordable = max(_MOST_STEP_UPDATES // (n_draws * values_per_draw), 4)
+        max_extension = max_extension or min(MAX_EXTENSION, affordable)
+    n_draws = require_count("n_draws", n_draws, most=MAX_VALUES // values_per_draw)
+    with model.running():
+        chains = warmed_chains(series, prior, model, n_chains, seed, n_warmup, n_jobs, progress)
+        draws, diagnosis = run_chains(
+            chains, n_draws, max_extension=max_extension or 1, n_jobs=n_jobs, progress=progress
+        )
+    layout = chains[0].sampler.layout
+    if layout.switches:
+        engine, reason = "switching", "A transition jumps or has heavy tails, so blocks of steps move as well."
+    else:
+        engine, reason = "gaussian", "Every transition is Gaussian, so whole paths move at once."
+    counts = np.sum([chain.label_counts for chain in chains], axis=0)
+    return Posterior(draws, diagnosis, engine, reason, seed, *_label_probabilities(layout, counts))
+
+
+def _label_probabilities(layout: Layout, counts: Floats) -> tuple[dict[str, Floats], dict[str, Floats]]:
+    changes, components = {}, {}
+    for name, (first, end, _) in zip(layout.names, layout.model.markov, strict=False):
+        shares = counts[:, first + 1 : end] / max(counts[0, first], 1)
+        fresh = layout.model.components[first + 1 : end, KIND] == FRESH
+        if fresh.any():
+            changes[name] = shares @ fresh
+        if name in layout.mixtures:
+            owners = np.array(layout.mixtures[name][1])
+            components[name] = shares @ (owners[:, None] == np.unique(owners))
+    return changes, components
