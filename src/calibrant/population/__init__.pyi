@@ -1,3 +1,12 @@
 from .bins import Bins as Bins
 from .likelihoods import Likelihoods as Likelihoods
+from .priors.base import Prior as Prior
+from .priors.logistic import LogisticGaussianProcess as LogisticGaussianProcess
+from .priors.logistic import LogisticNormal as LogisticNormal
+from .priors.logistic import LogisticRandomWalk as LogisticRandomWalk
+from .priors.rates import GammaRates as GammaRates
+from .priors.trees import Dirichlet as Dirichlet
+from .priors.trees import DirichletTree as DirichletTree
+from .priors.trees import GeneralizedDirichlet as GeneralizedDirichlet
+from .priors.trees import PolyaTree as PolyaTree
 from .selection import Selection as Selection

@@ -1,0 +1,194 @@
+"""One inference problem, worked out for the engines: data, prior, selection and the shape inside the bins.
+
+Every model has one likelihood. With x the expected number of objects in each column (a bin, or a cell of a bin),
+
+    log likelihood = sum_i w_i log(L_i . x + background_i) - exposure . x.
+
+A prior on fractions leaves the total free. Integrating it out under the prior 1 / total gives the familiar
+``prod_i (L_i . fractions)^w_i / (exposure . fractions)^W``.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from calibrant.core.arrays import Floats
+from calibrant.core.errors import InputError, counted, listing
+from calibrant.population.bins import Bins
+from calibrant.population.likelihoods import Block, Likelihoods
+from calibrant.population.priors.base import Form, Prior, softmax
+from calibrant.population.priors.rates import RateForm
+from calibrant.population.selection import Detection, Selection
+from calibrant.population.tiles import Tiles, join_tiles, log_likelihood, tile_rows
+
+SLOPE_SD = 3.0
+WITHIN = ("auto", "flat", "slopes")
+# Below this bias, in posterior standard deviations, a 95% interval still covers 93%.
+_HARMLESS_BIAS = 0.4
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """What an engine samples.
+
+    Attributes:
+        data: The likelihoods.
+        prior: The prior on the fractions or rates.
+        selection: The selection, if there is one.
+        slopes: Whether each bin has a slope along each axis. Otherwise it is flat inside.
+        expected_signal: With a background and a prior on fractions, the prior mean of the number of detected
+            objects that are not background. The default is the number counted.
+    """
+
+    data: Likelihoods
+    prior: Prior
+    selection: Selection | None = None
+    slopes: bool = False
+    expected_signal: float | None = None
+
+    @property
+    def bins(self) -> Bins:
+        return self.data.bins
+
+    @cached_property
+    def form(self) -> Form:
+        """The prior on these bins."""
+        return self.prior.on(self.bins)
+
+    @property
+    def has_rates(self) -> bool:
+        """Whether the prior is on rates rather than on fractions."""
+        return isinstance(self.form, RateForm)
+
+    @property
+    def has_total(self) -> bool:
+        """Whether fractions come with a total, which a background makes necessary."""
+        return self.data.background is not None and not self.has_rates
+
+    @property
+    def signal_scale(self) -> float:
+        """With ``has_total``, the mean of the exponential prior on the number of detected signal objects."""
+        return self.expected_signal or max(self.data.n_objects, 1.0)
+
+    @property
+    def n_cells(self) -> int:
+        """Columns for each bin."""
+        return self.bins.n_cells if self.slopes else 1
+
+    @cached_property
+    def detection(self) -> Detection:
+        """The selection on each column."""
+        if self.selection is None:
+            ones = np.ones(self.bins.n_bins * self.n_cells)
+            return Detection(ones, ones)
+        return self.selection.resolve(self.bins, self.slopes)
+
+    @cached_property
+    def exposure(self) -> Floats:
+        """The known part of each column's chance of detection: all but an inferred selection or response."""
+        known = self.detection.on_truth * self.detection.on_measurement
+        if self.data.efficiency is None or self.data.response_concentration is not None:
+            return known
+        return known * np.repeat(self.data.efficiency, self.n_cells)
+
+    def blocks(self) -> Iterator[Block]:
+        """The rows L_i, which include a known selection on the truth."""
+        on_truth = self.detection.on_truth
+        for block in self.data.blocks(self.slopes):
+            if self.selection is None or np.all(on_truth == 1):
+                yield block
+            else:
+                values = block.values * on_truth
+                peaks = values.max(axis=1)
+                peaks[peaks == 0] = 1.0
+                yield Block(block.start, values / peaks[:, None], block.log_scale + np.log(peaks))
+
+    @property
+    def tiles(self) -> Tiles:
+        """The rows with a positive weight, scaled and laid out for speed."""
+        return self._tiled[0]
+
+    @property
+    def log_scale(self) -> float:
+        """What the scaling of ``tiles`` leaves out of the log likelihood."""
+        return self._tiled[1]
+
+    @cached_property
+    def _tiled(self) -> tuple[Tiles, float]:
+        parts, log_scale, background, unexplained = [], 0.0, self.data.background, []
+        for start, values, scales in self.blocks():
+            rows = slice(start, start + len(values))
+            weights = self.data.weights[rows]
+            offsets = np.zeros(len(values)) if background is None else background[rows] * np.exp(-scales)
+            if self.selection is not None:
+                unexplained += (start + np.flatnonzero((weights > 0) & (offsets == 0) & ~values.any(axis=1))).tolist()
+            parts.append(tile_rows(values, weights, offsets))
+            log_scale += float(weights[weights > 0] @ scales[weights > 0])
+        if unexplained:
+            raise InputError(
+                f"The selection is zero wherever {counted(len(unexplained), 'object')} could lie (rows "
+                f"{listing(unexplained)}, counted from 0). Correct the selection, or remove those rows."
+            )
+        return join_tiles(parts), log_scale
+
+    def log_likelihood(self, params: Mapping[str, Any]) -> float:
+        """The log likelihood of one parameter set, named as in a fit's draws."""
+        masses = np.asarray(params["rates" if self.has_rates else "fractions"], dtype=np.float64)
+        if self.has_total:
+            masses = masses * params["total"]
+        if self.slopes:
+            masses = (masses[:, None] * cell_shares(params["slopes"], self.bins)).ravel()
+        detected = masses
+        if self.detection.beta is not None:
+            detected = masses * np.repeat(params["selection"], self.n_cells)
+            masses = detected if self.detection.beta_on_truth else masses
+        if self.data.response_concentration is None:
+            rows = log_likelihood(self.tiles, np.array(masses)) + self.log_scale
+        else:
+            response = np.asarray(params["response"])[: self.data.n_rows]
+            detected = detected * response.sum(axis=0)
+            means = response @ (masses * self.detection.on_truth)
+            means += 0.0 if self.data.background is None else self.data.background
+            with np.errstate(divide="ignore"):
+                rows = self.data.weights[self.data.weights > 0] @ np.log(means[self.data.weights > 0])
+        expected = self.exposure @ detected
+        return float(rows - (expected if self.has_rates or self.has_total else self.data.n_objects * np.log(expected)))
+
+
+def cell_shares(slopes: Floats, bins: Bins) -> Floats:
+    """Each cell's share of its bin, ``(..., bin, cell)``, from slopes ``(..., bin)`` or ``(..., bin, dimension)``."""
+    slopes = np.asarray(slopes)
+    return softmax((slopes[..., None] if bins.n_dims == 1 else slopes) @ (bins.cell_offsets.T))
+
+
+def slope_shape(bins: Bins) -> tuple[int, ...]:
+    """The shape of one draw of the slopes."""
+    return (bins.n_bins,) if bins.n_dims == 1 else (bins.n_bins, bins.n_dims)
+
+
+def choose_within(data: Likelihoods) -> tuple[bool, str]:
+    """Whether the shape inside a bin could matter, and why.
+
+    It rests on the errors, the widths and the number of objects. Using the measured values would make the model
+    depend on the data, and calibration would no longer be exact.
+    """
+    if not data.resolves_cells:
+        return False, "the input has one likelihood per bin, so it cannot show a shape inside one"
+    bias = flat_bias(data.relative_errors, data.weights, data.bins.n_bins)
+    if bias > _HARMLESS_BIAS:
+        return True, f"flat bins could bias a fraction by about {bias:.1f} posterior sd"
+    return False, f"flat bins bias a fraction by less than {_HARMLESS_BIAS} posterior sd for these errors and objects"
+
+
+def flat_bias(relative_errors: Floats | None, weights: Floats, n_bins: int) -> float:
+    """About how far, in posterior sd, flat bins bias the fractions of a smooth population.
+
+    Small errors move few objects across an edge, and large ones leave the fractions too uncertain for it to show.
+    Unknown errors are taken to be the worst, half a bin. The constants are fitted to simulations.
+    """
+    squared = np.full((len(weights), 1), 0.25) if relative_errors is None else relative_errors**2
+    per_object = 0.16 * squared / (1 + 1.7 * squared) ** 3
+    return float(np.sqrt(np.max(weights @ per_object, initial=0.0) / n_bins))
