@@ -280,7 +280,7 @@ class Likelihoods:
         ]
         totals = np.bincount(first_of, self.weights)
         rows = np.flatnonzero(totals)
-        return replace(self, measurements=self.measurements.take(rows), weights=totals[rows])
+        return replace(self, measurements=self.measurements.take(rows), weights=totals[rows].astype(np.float64))
 
     @property
     def n_rows(self) -> int:
@@ -335,6 +335,7 @@ class Likelihoods:
             *input_checks.noisy_samples(self, fractions, detection),
             *input_checks.noisy_injections(self, fractions, detection),
             *input_checks.outside_cut(self, selection),
+            *input_checks.unscaled_signal(self, detection),
         )
 
     def blocks(self, cells: bool = False) -> Iterator[Block]:

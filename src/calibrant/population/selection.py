@@ -74,6 +74,8 @@ class Factor:
 
     def _cell_values(self, bins: Bins) -> Floats:
         if (function := self.function) is not None:
+            if not bins.n_dims:
+                raise InputError("Categories have no positions, so a selection cannot be a function. Give values.")
             averages = smooth_averages(
                 lambda at: evaluated("The selection", function, at, bins), *bins.column_boxes(True)
             )
@@ -202,7 +204,7 @@ class Selection:
         ends = [np.atleast_1d(require_floats(name, end)) for name, end in (("low", low), ("high", high))]
         n_dims = max(map(len, ends))
         if not {end.shape for end in ends} <= {(1,), (n_dims,)} or not (ends[0] < ends[1]).all():
-            raise InputError(f"A cut needs low below high in each dimension, not low={low} and high={high}.")
+            raise InputError(f"A cut needs low below high in each dimension, not low={ends[0]} and high={ends[1]}.")
         given = require_floats("errors", errors)
         n_rows = len(given) if given.ndim == min(n_dims, 2) else 1
         sds = checked_errors(given, max(n_rows, 1), n_dims)
@@ -225,7 +227,8 @@ class Selection:
         measured, true = np.ones((2, bins.n_bins, bins.n_cells))
         beta, beta_on_truth = None, False
         for factor in self.on(bins).factors:
-            (true if factor.on_truth else measured)[:] *= factor.values
+            side = true if factor.on_truth else measured
+            side *= np.asarray(factor.values)
             if factor.beta is not None:
                 beta, beta_on_truth = factor.beta, factor.on_truth
         if not (true * measured).any():

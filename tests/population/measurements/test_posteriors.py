@@ -61,3 +61,7 @@ def test_a_doubtful_prior_is_refused(options, words):
 def test_a_bin_that_the_prior_excludes_is_unknown_rather_than_empty():
     with pytest.raises(InputError, match="say nothing about it"):
         Likelihoods.from_posteriors([[0.5, 0.5, 0]], BINS, [0.5, 0.5, 0])
+
+
+def test_a_flat_prior_serves_categories():
+    np.testing.assert_allclose(Likelihoods.from_posteriors(MASSES, Bins.categories(3), "flat").table, MASSES)

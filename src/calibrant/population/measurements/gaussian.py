@@ -52,11 +52,13 @@ class GaussianMeasurements(Measurements):
 
     def relative_errors(self, bins: Bins) -> Floats:
         """The errors over the median width of the bins in each dimension."""
-        return self.errors / np.array([np.sort(np.diff(axis))[(len(axis) - 1) // 2] for axis in bins.axes])
+        widths: Floats = np.array([np.sort(np.diff(axis))[(len(axis) - 1) // 2] for axis in bins.axes])
+        return self.errors / widths
 
 
 def _independent_rows(values: Floats, errors: Floats, axes: Sequence[Floats]) -> tuple[Floats, Floats]:
-    mesh, log_scale = np.empty(0), np.zeros(len(values))
+    mesh: Floats = np.empty(0)
+    log_scale = np.zeros(len(values))
     for axis, edges in enumerate(axes):
         along = np.empty((len(values), len(edges) - 1))
         fill_independent(values[:, axis].copy(), errors[:, axis].copy(), edges, along, log_scale)

@@ -35,6 +35,8 @@ def density_function(name: str, given: Interim | None, bins: Bins) -> Callable[[
         require_choice(name, given, ("flat",))
         return lambda points: np.ones(len(points))
     function = getattr(given, "pdf", given)
+    if callable(function) and not bins.n_dims:
+        raise InputError(f"Categories have no positions, so {name} cannot be a function. Give a value for each.")
     return (lambda points: evaluated(name, function, points, bins)) if callable(function) else None
 
 
@@ -50,9 +52,8 @@ def posterior_measurements(
     if function is None:
         prior = _interim_values(interim, given.shape, columns)
     else:
-        on_points = columns.are_points or not bins.n_dims
         boxes = (grid if isinstance(grid, Bins) else bins).column_boxes(cells=False)
-        prior = (function(columns.points) if on_points else smooth_averages(function, *boxes))[None]
+        prior = (function(columns.points) if columns.are_points else smooth_averages(function, *boxes))[None]
     if kind is None and columns.unequal and not _kind_is_clear(given, None if function else prior, columns):
         raise InputError(f"It is not clear whether the posteriors are masses or densities. {KIND_ADVICE}")
     if function is not None and sizes is not None:
@@ -67,7 +68,7 @@ def posterior_measurements(
     return tabulate(given, columns, counts, False, lambda start, stop: prior[start:stop]), counts
 
 
-def _interim_values(interim: ArrayLike, shape: tuple[int, int], columns: Columns) -> Floats:
+def _interim_values(interim: Any, shape: tuple[int, int], columns: Columns) -> Floats:
     values = checked_amounts("interim", interim)
     mesh = tuple(map(len, columns.averagers)) or columns.bins.shape
     if values.shape not in (shape, shape[1:], (1, shape[1]), mesh, (shape[0], *mesh)):
@@ -90,7 +91,7 @@ def _kind_is_clear(table: Any, prior: Floats | None, columns: Columns) -> bool:
 
 def _refuse_blind_bins(columns: Columns, prior: Floats) -> None:
     """Where no object's prior reaches, the likelihood is unknown rather than zero."""
-    reached = columns.average(prior.any(axis=0)[None].astype(np.float64)).reshape(columns.bins.n_bins, -1).any(axis=1)
+    reached = columns.average(prior.max(axis=0)[None]).reshape(columns.bins.n_bins, -1).max(axis=1)
     if not reached.all():
         raise InputError(
             f"The interim prior is zero throughout the bin {columns.bins.labels[int(np.argmin(reached))]!r}, so the "

@@ -62,8 +62,6 @@ def smooth_averages(function: Callable[[Floats], Floats], lows: Floats, sides: F
 
 def evaluated(name: str, function: Callable[[Floats], ArrayLike], points: Floats, bins: Bins) -> Floats:
     """A user's function at these points, checked to give one number of at least 0 for each."""
-    if not bins.n_dims:
-        raise InputError(f"Categories have no positions, so {name} cannot be a function. Give a value for each.")
     values = require_floats(f"What {name} returns", function(bins.squeezed(points).copy()))
     if values.shape not in ((), (len(points),)):
         raise InputError(
@@ -97,7 +95,9 @@ def _apply(
     for box, node in itertools.product(range(0, len(lows), boxes_per_call), range(0, len(nodes), points_per_call)):
         boxes, some = slice(box, box + boxes_per_call), slice(node, node + points_per_call)
         points = lows[boxes, None] + sides[boxes, None] * nodes[some]
-        terms, scale = scaled_log_rows(log_function(points.reshape(-1, lows.shape[1])).reshape(n_rows, -1))
+        terms, scale = scaled_log_rows(
+            log_function(points.reshape(len(points) * points.shape[1], lows.shape[1])).reshape(n_rows, -1)
+        )
         with np.errstate(divide="ignore"):
             sums = np.log(terms.reshape(n_rows, len(points), -1) @ weights[some]) + scale[:, None]
         logs[:, boxes] = np.logaddexp(logs[:, boxes], sums) if node else sums

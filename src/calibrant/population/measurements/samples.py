@@ -69,7 +69,7 @@ def sample_measurements(
         refuse_samples(~(np.isfinite(values) & (values >= 0)), f"missing or negative {name}", "Give no logarithms.")
         return values
 
-    refuse_samples(~np.isfinite(points).all(axis=1), "missing or infinite samples", "Lists may differ in length.")
+    refuse_samples(~np.isfinite(points.sum(axis=1)), "missing or infinite samples", "Lists may differ in length.")
     shares = per_sample("sample_weights", sample_weights)
     totals = np.bincount(rows, shares)
     refuse_rows(totals == 0, "sample weights that are all zero", "Remove such objects.")

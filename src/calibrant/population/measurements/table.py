@@ -85,7 +85,7 @@ def checked_table(name: str, table: Any, columns: Columns, log: bool = False) ->
 
         if log:
             raise InputError("A sparse table cannot hold logarithms, since its gaps would mean 1. Use from_table.")
-        given = csr_array(table, dtype=np.float64)
+        given: Any = csr_array(table, dtype=np.float64)
     else:
         given = require_floats(name, table)
     n_columns = len(columns.sizes)
@@ -120,7 +120,7 @@ def looks_like_masses(table: Any, log: bool = False, sizes: Floats | float = 1.0
     rows = _dense(table[:: max(1, table.shape[0] // 1000)])
     rows = np.exp(np.minimum(rows, 1.0)) if log else rows
     spread = rows[np.count_nonzero(rows, axis=1) > 1]
-    return 2 * np.count_nonzero(np.abs((spread * sizes).sum(axis=1) - 1) < 2e-3) > len(spread)
+    return bool(2 * np.count_nonzero(np.abs((spread * sizes).sum(axis=1) - 1) < 2e-3) > len(spread))
 
 
 def tabulate(

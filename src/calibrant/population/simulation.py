@@ -1,0 +1,299 @@
+"""Catalogues simulated from exactly the model that is fitted.
+
+A population is drawn from the prior, thinned by the selection on the truth, and handed to an instrument, which
+measures it. Whatever the fit infers (slopes, a selection, a response) is drawn from its prior too.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from calibrant.core.arrays import Floats, Ints
+from calibrant.core.errors import InputError
+from calibrant.population.bins import Bins
+from calibrant.population.cuts import Cut
+from calibrant.population.likelihoods import Likelihoods
+from calibrant.population.measurements.base import scaled_rows
+from calibrant.population.measurements.counts import CountMeasurements
+from calibrant.population.measurements.gaussian import GaussianMeasurements
+from calibrant.population.measurements.table import TableMeasurements
+from calibrant.population.model import SLOPE_SD, Model, cell_shares, slope_shape
+from calibrant.population.priors.base import log_gamma_draws, softmax
+from calibrant.population.priors.rates import RateForm
+
+MAX_SIMULATED_OBJECTS = 20_000_000
+MAX_SIMULATED_COUNTS = 10**15
+MAX_TEMPLATE_ENTRIES = 2**25
+
+Truth = Mapping[str, Floats]
+
+
+class NoSimulatorError(InputError):
+    """The analysis does not say how its data arise. ``args`` are the reason and the way out."""
+
+    def __str__(self) -> str:
+        return " ".join(self.args)
+
+
+class Instrument(Protocol):
+    """How objects become data. Columns are bins, or cells if the model has slopes."""
+
+    def recorded(self, truth: Truth) -> Floats | float:
+        """The chance that an object in each column leaves a record."""
+        ...
+
+    def observe(self, truth: Truth, masses: Floats, n_objects: int, rng: np.random.Generator) -> Likelihoods:
+        """The data of this many recorded objects, from a population with these masses in the columns."""
+        ...
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianInstrument:
+    """Adds Gaussian errors. They are the template's own, or a random sample of them if the count differs."""
+
+    template: GaussianMeasurements
+    weights: Floats
+    bins: Bins
+    boxes: tuple[Floats, Floats]
+
+    def recorded(self, truth: Truth) -> float:
+        return 1.0
+
+    def observe(self, truth: Truth, masses: Floats, n_objects: int, rng: np.random.Generator) -> Likelihoods:
+        n_rows = max(n_objects, 1)
+        if n_rows == len(self._own_rows):
+            like = self.template.take(self._own_rows)
+        else:
+            like = self.template.take(_choose(self.weights, n_rows, rng))
+        columns, (lows, sides) = _choose(masses, n_rows, rng), self.boxes
+        noise = rng.standard_normal(like.errors.shape)
+        if like.correlations is not None:
+            noise = (np.linalg.cholesky(like.correlations) @ noise[..., None])[..., 0]
+        values = lows[columns] + sides[columns] * rng.random(noise.shape) + like.errors * noise
+        return _catalogue(self.bins, replace(like, values=values), n_objects)
+
+    @cached_property
+    def _own_rows(self) -> Ints:
+        return np.repeat(np.arange(len(self.weights)), self.weights.astype(np.int64))
+
+
+@dataclass(frozen=True, eq=False)
+class CutInstrument:
+    """Adds Gaussian errors and keeps the values within a cut. Noisy objects pass it more or less often than others."""
+
+    cut: Cut
+    bins: Bins
+    boxes: tuple[Floats, Floats]
+
+    def recorded(self, truth: Truth) -> Floats:
+        return np.asarray(self._chances.mean(axis=0))
+
+    def observe(self, truth: Truth, masses: Floats, n_objects: int, rng: np.random.Generator) -> Likelihoods:
+        rows, columns = np.divmod(_choose((self._chances * masses).ravel(), max(n_objects, 1), rng), len(masses))
+        errors, (lows, sides) = self.cut.errors[rows], self.boxes
+        values = self.cut.measure(lows[columns], sides[columns], errors, rng)
+        return _catalogue(self.bins, GaussianMeasurements(values, errors), n_objects)
+
+    @cached_property
+    def _chances(self) -> Floats:
+        return self.cut.chances(*self.boxes)
+
+
+@dataclass(frozen=True, eq=False)
+class CountInstrument:
+    """Spreads objects over the channels by the response, and adds the background."""
+
+    template: CountMeasurements
+    bins: Bins
+    cells: bool
+
+    def recorded(self, truth: Truth) -> Floats:
+        return np.asarray(self._response(truth).sum(axis=0))
+
+    def observe(self, truth: Truth, masses: Floats, n_objects: int, rng: np.random.Generator) -> Likelihoods:
+        counts = _spread(n_objects, self._response(truth) @ masses, rng)
+        if self.template.background is not None:
+            counts += rng.poisson(self.template.background)
+        return Likelihoods(self.bins, replace(self.template, counts=counts), counts)
+
+    def _response(self, truth: Truth) -> Floats:
+        if self.template.concentration is not None:
+            return truth["response"][:-1]
+        return self.template.averaged(self.template.response, self.bins, self.cells)
+
+
+@dataclass(frozen=True, eq=False)
+class TableInstrument:
+    """Gives each object one of a table's rows. ``chances[row, column]`` is both its law and its likelihood."""
+
+    chances: Floats
+    bins: Bins
+    cells: bool
+
+    def recorded(self, truth: Truth) -> float:
+        return 1.0
+
+    def observe(self, truth: Truth, masses: Floats, n_objects: int, rng: np.random.Generator) -> Likelihoods:
+        counts = _spread(n_objects, self.chances @ masses, rng)
+        rows = np.flatnonzero(counts) if n_objects else np.arange(1)
+        return Likelihoods(self.bins, TableMeasurements(*scaled_rows(self.chances[rows]), self.cells), counts[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Simulator:
+    """Draws truths from a model's prior, and data like the model's own from a truth.
+
+    Attributes:
+        model: Its data are the template: their errors, response or rows are used, and their measured values are not.
+        instrument: What measures the objects.
+        n_objects: The size of each catalogue. Under a prior on rates or with a background, the size is random.
+    """
+
+    model: Model
+    instrument: Instrument
+    n_objects: int
+
+    def draw_truth(self, rng: np.random.Generator) -> dict[str, Floats]:
+        """Everything that the fit infers, from its prior."""
+        model = self.model
+        truth = model.form.sample(rng)
+        if model.slopes:
+            truth["slopes"] = rng.normal(0.0, SLOPE_SD, slope_shape(model.bins))
+        if model.detection.beta is not None:
+            truth["selection"] = rng.beta(*model.detection.beta)
+        if (concentration := model.data.response_concentration) is not None:
+            possible = concentration > 0
+            log_masses = log_gamma_draws(np.where(possible, concentration, 1.0), rng)
+            truth["response"] = softmax(np.where(possible, log_masses, -np.inf).T).T
+        if model.has_total:
+            detected = np.sum(self._surviving(truth["fractions"], truth) * self.instrument.recorded(truth))
+            truth["total"] = np.asarray(rng.exponential(model.signal_scale) / detected)
+        return truth
+
+    def observe(self, truth: Truth, rng: np.random.Generator) -> Likelihoods:
+        """One catalogue of the population ``truth``."""
+        model = self.model
+        masses = truth["rates"] if model.has_rates else truth["fractions"] * (truth["total"] if model.has_total else 1)
+        masses, n_objects = self._surviving(masses, truth), self.n_objects
+        if model.has_rates or model.has_total:
+            n_objects = int(rng.poisson(np.sum(masses * self.instrument.recorded(truth))))
+        return self.instrument.observe(truth, masses, n_objects, rng)
+
+    def _surviving(self, masses: Floats, truth: Truth) -> Floats:
+        """What reaches the instrument, in each column."""
+        if self.model.detection.beta is not None:
+            masses = masses * truth["selection"]
+        if self.model.slopes:
+            masses = (masses[:, None] * cell_shares(truth["slopes"], self.model.bins)).ravel()
+        return masses * self._exposure
+
+    @cached_property
+    def _exposure(self) -> Floats:
+        factors = () if self.model.selection is None else self.model.selection.on(self.model.bins).factors
+        constants = [np.max(np.asarray(one.values)) for one in factors if not one.on_truth and one.cut is None]
+        return np.asarray(self.model.detection.on_truth * np.prod(constants))
+
+
+def simulator_for(model: Model, n_objects: int, fractions: Floats | None = None) -> Simulator:
+    """The simulator that a model defines, or a ``NoSimulatorError``.
+
+    Args:
+        model: The analysis. Its data are the template.
+        n_objects: The size of each catalogue.
+        fractions: For a bare table, the population that its rows came from. The default is equal fractions.
+    """
+    bins, measured = model.bins, model.data.measurements
+    cut, boxes = _cut_of(model), bins.column_boxes(model.slopes)
+    instrument: Instrument
+    if isinstance(measured, CountMeasurements):
+        instrument = CountInstrument(measured, bins, model.slopes)
+    elif cut is not None:
+        instrument = CutInstrument(cut, bins, boxes)
+    elif isinstance(measured, GaussianMeasurements):
+        instrument = GaussianInstrument(measured, model.data.weights, bins, boxes)
+    else:
+        instrument = TableInstrument(_row_chances(model, fractions), bins, model.slopes)
+    most = MAX_SIMULATED_OBJECTS if isinstance(measured, GaussianMeasurements) else MAX_SIMULATED_COUNTS
+    if (size := typical_size(model, n_objects)) > most:
+        raise NoSimulatorError(
+            f"A simulated catalogue would hold about {size:.3g} objects, past the limit of {most:,}.",
+            "Use a narrower prior on the rates, or fewer objects, or calibrate with posterior=True.",
+        )
+    return Simulator(model, instrument, n_objects)
+
+
+def typical_size(model: Model, n_objects: int) -> float:
+    """The size of a simulated catalogue, which for rates is set by the prior."""
+    if not isinstance(model.form, RateForm):
+        return n_objects
+    exposure = model.exposure.reshape(model.bins.n_bins, -1).mean(axis=1)
+    if (beta := model.detection.beta) is not None:
+        exposure = exposure * beta[0] / beta.sum(axis=0)
+    return float(exposure @ (model.form.shapes / model.form.rates))
+
+
+def _cut_of(model: Model) -> Cut | None:
+    """The cut to simulate. Any other selection on the measurement must be a mere exposure."""
+    if model.selection is None:
+        return None
+    measured, cut = model.data.measurements, model.selection.cut
+    for factor in model.selection.on(model.bins).factors:
+        if factor.on_truth:
+            continue
+        if factor.cut is not None:
+            known = isinstance(measured, GaussianMeasurements) and measured.correlations is None
+        else:
+            values = np.asarray(factor.values)
+            known = factor.beta is None and model.data.background is None and np.allclose(values, values.max(), atol=0)
+        if not known:
+            raise NoSimulatorError(
+                "The selection on the measurement says how many objects are kept, but not which measurements, "
+                "so no catalogue can be simulated from it.",
+                "For a threshold on values with independent Gaussian errors, use Selection.from_cut. For counts, "
+                "put the selection into the response. Otherwise pass your own simulator to calibrant.sbc.",
+            )
+    return cut
+
+
+def _row_chances(model: Model, fractions: Floats | None) -> Floats:
+    """Turn a table into a law: divide each row by its likelihood at the fit, and normalise the columns."""
+    data, n_columns = model.data, model.bins.n_bins * model.n_cells
+    shares = np.repeat(np.ones(model.bins.n_bins) if fractions is None else fractions, model.n_cells)
+    shares = np.maximum(shares * model.detection.on_truth / (shares @ model.detection.on_truth), 1e-12)
+    rows = np.flatnonzero(data.weights)
+    kept = np.zeros(data.n_rows, dtype=bool)
+    kept[rows[:: 1 + len(rows) * n_columns // MAX_TEMPLATE_ENTRIES]] = True
+    table = np.concatenate(
+        [values[kept[start : start + len(values)]] for start, values, _ in data.blocks(model.slopes)]
+    )
+    table *= (data.weights[kept] / (table @ shares))[:, None]
+    # An object in a column that no row reaches gets a row of its own kind.
+    if (unreached := table.sum(axis=0) < 1e-250).any():
+        table = np.vstack([table, unreached])
+    table /= table.sum(axis=0)
+    return table
+
+
+def _catalogue(bins: Bins, measured: GaussianMeasurements, n_objects: int) -> Likelihoods:
+    """An empty catalogue is one row of weight 0."""
+    return Likelihoods(bins, measured, np.full(len(measured.values), float(n_objects > 0)))
+
+
+def _choose(masses: Floats, size: int, rng: np.random.Generator) -> Ints:
+    below = np.cumsum(_positive(masses))
+    return np.searchsorted(below, below[-1] * rng.random(size), side="right")
+
+
+def _spread(n_objects: int, masses: Floats, rng: np.random.Generator) -> Floats:
+    masses = _positive(masses)
+    counts, possible = np.zeros(len(masses)), masses > 0  # rounding could send an object to an impossible last row
+    counts[possible] = rng.multinomial(n_objects, masses[possible] / masses.sum())
+    return counts
+
+
+def _positive(masses: Floats) -> Floats:
+    """Rates can underflow to zero everywhere. No object is drawn then, but a placeholder row may be."""
+    return masses if masses.any() else np.ones(len(masses))
