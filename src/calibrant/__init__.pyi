@@ -5,6 +5,15 @@ from . import samplers as samplers
 from .adapters.numpyro_model import from_numpyro as from_numpyro
 from .adapters.pymc_model import from_pymc as from_pymc
 from .adapters.stan_model import from_stan as from_stan
+from .calibration.driver import sbc as sbc
+from .calibration.effects import sbc_power as sbc_power
+from .calibration.from_draws import sbc_from_draws as sbc_from_draws
+from .calibration.intervals import CoverageResult as CoverageResult
+from .calibration.intervals import coverage as coverage
+from .calibration.joint_distribution import GewekeResult as GewekeResult
+from .calibration.joint_distribution import geweke as geweke
+from .calibration.records import Failure as Failure
+from .calibration.result import SBCResult as SBCResult
 from .core.distributions import Beta as Beta
 from .core.distributions import Distribution as Distribution
 from .core.distributions import Exponential as Exponential
@@ -26,3 +35,5 @@ from .core.pipeline import Pipeline as Pipeline
 from .core.version import __version__ as __version__
 from .diagnostics.diagnosis import Diagnosis as Diagnosis
 from .diagnostics.diagnosis import diagnose as diagnose
+from .io.runs.reading import read_draws as read_draws
+from .loading import load as load

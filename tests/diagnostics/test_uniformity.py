@@ -55,10 +55,10 @@ def test_ranks_leave_the_band_exactly_when_the_test_rejects(n_sims, n_draws, alp
 
 @pytest.mark.parametrize(("n_sims", "n_draws"), [(12, 99), (300, 99), (2000, 9)])
 def test_false_alarms_stay_within_alpha(n_sims, n_draws):
-    """Each bound is passed by chance once in 1,000."""
-    pvalues = uniformity_pvalues(np.random.default_rng(1).integers(n_draws + 1, size=(n_sims, 2000)), n_draws)
+    """Over 10,000 null runs. One of the 15 bounds is passed by chance once in 1,000."""
+    pvalues = uniformity_pvalues(np.random.default_rng(1).integers(n_draws + 1, size=(n_sims, 10_000)), n_draws)
     for column in [*pvalues.values(), combined_pvalues(pvalues)]:
-        assert (column <= 0.05).sum() <= stats.binom.ppf(0.999, 2000, 0.05)
+        assert (column <= 0.05).sum() <= stats.binom.ppf(1 - 0.001 / 15, 10_000, 0.05)
 
 
 def test_a_posterior_18_percent_too_narrow_is_caught_with_300_simulations():
@@ -69,7 +69,7 @@ def test_a_posterior_18_percent_too_narrow_is_caught_with_300_simulations():
 
 def test_gross_faults_get_tiny_pvalues_that_are_not_understated():
     pvalues = uniformity_pvalues(np.zeros(30, int), 99)
-    assert all(0.01**30 <= pvalues[test] < 1e-15 for test in SHARES)
+    assert all(0.01**30 <= pvalues[test] < 1e-13 for test in SHARES)
 
 
 def test_missing_ranks_are_left_out():

@@ -1,0 +1,9 @@
+from .driver import sbc as sbc
+from .effects import sbc_power as sbc_power
+from .from_draws import sbc_from_draws as sbc_from_draws
+from .intervals import CoverageResult as CoverageResult
+from .intervals import coverage as coverage
+from .joint_distribution import GewekeResult as GewekeResult
+from .joint_distribution import geweke as geweke
+from .records import Failure as Failure
+from .result import SBCResult as SBCResult

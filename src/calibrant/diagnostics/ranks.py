@@ -92,3 +92,22 @@ def normal_scores(n_draws: int) -> Floats:
     from scipy.special import ndtri
 
     return ndtri((np.arange(n_draws + 1) + 0.5) / (n_draws + 1))
+
+
+def z_and_contraction(truths: Floats, means: Floats, sds: Floats) -> tuple[Floats, Floats]:
+    """Each posterior mean's error in posterior sd, and 1 - posterior variance / variance of the truths.
+
+    All arrays are ``(sim, ...)``. What cannot be computed, as for a constant, is NaN.
+    """
+    with np.errstate(all="ignore"):
+        scale = np.abs(truths).max(axis=0)  # squares of tiny values would underflow
+        prior_variance = (truths / scale).var(axis=0) * len(truths) / np.float64(len(truths) - 1)
+        both = np.array([(means - truths) / sds, 1 - (sds / scale) ** 2 / prior_variance])
+    z_scores, contractions = np.where(np.isfinite(both), both, np.nan)
+    return z_scores, contractions
+
+
+def centred_ranks(values: Array) -> Floats:
+    """The ranks of a vector's values among themselves, with ties averaged, scaled to lie between -1 and 1."""
+    ordered = np.sort(values)
+    return np.asarray((ordered.searchsorted(values) + ordered.searchsorted(values, "right")) / len(values) - 1)

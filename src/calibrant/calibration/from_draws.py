@@ -1,0 +1,85 @@
+"""Simulation-based calibration of draws that already exist, such as those of an amortised network."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from calibrant.calibration.driver import warn_of_few_draws
+from calibrant.calibration.effects import MAX_SIMS
+from calibrant.calibration.posterior import Posterior, UnusableError, as_numbers, read_posterior, read_truth
+from calibrant.calibration.records import LOG_LIKELIHOOD, Failure, Outcome
+from calibrant.calibration.result import SBCResult
+from calibrant.calibration.scoring import score
+from calibrant.core.arrays import Array
+from calibrant.core.errors import InputError, require_count, suggestion
+from calibrant.core.rng import RngLike, as_generator, as_seed
+from calibrant.diagnostics.uniformity import require_alpha
+
+_MOST_DRAWS = 999  # more add nothing to the tests
+_AMPLE_DRAWS = 99
+
+
+def sbc_from_draws(estimates: Any, targets: Any, alpha: float = 0.01, rng: RngLike = None) -> SBCResult:
+    """Test posterior draws against the truths that their data were simulated from.
+
+    Args:
+        estimates: Draws shaped ``(sim, draw, ...)`` or ``(sim, chain, draw, ...)``, a list with an array of any
+            length for each simulation, or a dict of these. Independent draws are all used, up to 999; correlated
+            ones are thinned.
+        targets: Truths shaped ``(sim, ...)``, or a dict of them. A plain array is named "theta". To rank the
+            log-likelihood too, give it in both dicts as "log_likelihood".
+        alpha: The chance that right posteriors fail, over all quantities and tests together.
+        rng: Breaks ties.
+    """
+    alpha, seed = require_alpha(alpha), as_seed(rng)
+    draws, truths = _by_name(estimates, targets)
+    n_sims = len(next(iter(truths.values())))
+    read = [_read(index, draws, truths, seed) for index in range(n_sims)]
+    # The scale of the ranks is what a typical fit supports, so that correlated draws are not spread too thin.
+    sizes = np.array([(one[1].n_total, one[1].ess) for one in read if not isinstance(one, Failure)] or [(1, 1)])
+    n_draws = int(min(sizes[:, 0].max(), _MOST_DRAWS, max(_AMPLE_DRAWS, sizes[:, 1].min())))
+    generator = as_generator(seed)
+    outcomes: list[Outcome] = [
+        one if isinstance(one, Failure) else score(index, *one, {}, n_draws, generator)
+        for index, one in enumerate(read)
+    ]
+    result = SBCResult.of(outcomes, n_planned=n_sims, n_draws=n_draws, alpha=alpha, seed=seed)
+    if result.n_sims and LOG_LIKELIHOOD in truths:
+        result = replace(result, n_parameters=max(1, result.n_parameters - 1))
+    warn_of_few_draws(result)
+    return result
+
+
+def _by_name(estimates: Any, targets: Any) -> tuple[dict[str, Sequence[Any] | Array], dict[str, Array]]:
+    if isinstance(estimates, Mapping) != isinstance(targets, Mapping) or (isinstance(targets, Mapping) and not targets):
+        raise InputError("estimates and targets must both be arrays, or both be dicts of arrays with the same names.")
+    if not isinstance(targets, Mapping):
+        estimates, targets = {"theta": estimates}, {"theta": targets}
+    draws: dict[str, Sequence[Any] | Array] = {}
+    truths = {name: as_numbers(name, targets[name]) for name in sorted(targets, key=lambda key: key == LOG_LIKELIHOOD)}
+    for name, values in truths.items():
+        if name not in estimates:
+            raise InputError(f"targets has {name!r}, but estimates does not. {suggestion(name, list(estimates))}")
+        given = estimates[name]
+        draws[name] = given if isinstance(given, list | tuple) else np.atleast_1d(as_numbers(name, given))
+        n_sims = len(next(iter(draws.values())))
+        if values.shape[:1] != (n_sims,) or len(draws[name]) != n_sims:
+            raise InputError(
+                f"{name!r} has estimates for {len(draws[name]):,} simulations and targets of shape {values.shape}. "
+                f"Give every array one first axis, of simulations."
+            )
+        require_count("The number of simulations", n_sims, most=MAX_SIMS)
+    return draws, truths
+
+
+def _read(
+    index: int, draws: Mapping[str, Sequence[Any] | Array], truths: Mapping[str, Array], seed: int
+) -> tuple[dict[str, Array], Posterior] | Failure:
+    given = {name: values[index] for name, values in truths.items()}
+    try:
+        truth = read_truth((given, None))[0]
+        return truth, read_posterior({name: values[index] for name, values in draws.items()}, truth)
+    except UnusableError as error:
+        return Failure(index, seed, error.kind, str(error), {k: np.asarray(v, np.float64) for k, v in given.items()})
