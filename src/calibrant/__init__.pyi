@@ -14,6 +14,8 @@ from .calibration.joint_distribution import GewekeResult as GewekeResult
 from .calibration.joint_distribution import geweke as geweke
 from .calibration.records import Failure as Failure
 from .calibration.result import SBCResult as SBCResult
+from .calibration.trajectories import TrajectoryResult as TrajectoryResult
+from .calibration.trajectories import check_trajectories as check_trajectories
 from .core.distributions import Beta as Beta
 from .core.distributions import Distribution as Distribution
 from .core.distributions import Exponential as Exponential

@@ -7,3 +7,5 @@ from .joint_distribution import GewekeResult as GewekeResult
 from .joint_distribution import geweke as geweke
 from .records import Failure as Failure
 from .result import SBCResult as SBCResult
+from .trajectories import TrajectoryResult as TrajectoryResult
+from .trajectories import check_trajectories as check_trajectories

@@ -25,6 +25,8 @@ from .metrics import correlation_per_step as correlation_per_step
 from .metrics import crps_per_step as crps_per_step
 from .metrics import nrmse_per_step as nrmse_per_step
 from .metrics import posterior_contraction_per_step as posterior_contraction_per_step
+from .plots.constants import plot_calibration as plot_calibration
+from .plots.constants import plot_recovery as plot_recovery
 from .plots.posteriors import plot_time_invariant_posterior as plot_time_invariant_posterior
 from .plots.posteriors import plot_time_varying_posterior as plot_time_varying_posterior
 from .plots.predictive import plot_posterior_resimulation as plot_posterior_resimulation

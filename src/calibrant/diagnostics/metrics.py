@@ -14,7 +14,7 @@ from calibrant.core.arrays import Array, Bools, Floats
 from calibrant.core.errors import CalibrantWarning, InputError, counted, listing, require_count
 from calibrant.diagnostics import metrics_passes as passes
 from calibrant.diagnostics.bands import Aggregation, aggregate
-from calibrant.diagnostics.shaping import Values, Variables, varying
+from calibrant.diagnostics.shaping import Values, Variables, require_targets, varying
 
 __all__ = [
     "bias_per_step",
@@ -183,10 +183,8 @@ def scorable(
     names: Sequence[str] | None = None,
 ) -> list[tuple[Variables, Floats]]:
     """Each group of variables with its truths as ``(sim, cell)``, in which an infinity has become NaN."""
-    if targets is None:
-        raise InputError("targets is None. Pass the true trajectories that the data were simulated from.")
     pairs = []
-    for group in varying(estimates, targets, keys, names):
+    for group in varying(estimates, require_targets(targets), keys, names):
         if group.draws.shape[1] < least_draws:
             raise InputError(f"This needs at least {least_draws} draws, on the second axis of {group.draws.shape}.")
         truths = np.array(group.truths, dtype=np.float64, order="C").reshape(len(group.draws), -1)

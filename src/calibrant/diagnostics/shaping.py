@@ -59,6 +59,13 @@ def with_axes(name: str, values: ArrayLike, axes: Sequence[str]) -> Array:
     return array
 
 
+def require_targets(targets: Values | None) -> Values:
+    """Refuse to go on without the truth."""
+    if targets is None:
+        raise InputError("targets is None. Pass the true values that the data were simulated from.")
+    return targets
+
+
 def varying(
     estimates: Values, targets: Values | None, keys: Sequence[str] | None = None, names: Sequence[str] | None = None
 ) -> list[Variables]:

@@ -1,3 +1,5 @@
+from .constants import plot_calibration as plot_calibration
+from .constants import plot_recovery as plot_recovery
 from .posteriors import plot_time_invariant_posterior as plot_time_invariant_posterior
 from .posteriors import plot_time_varying_posterior as plot_time_varying_posterior
 from .predictive import plot_posterior_resimulation as plot_posterior_resimulation

@@ -6,17 +6,21 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
+from calibrant.core.arrays import Bools, Floats
 from calibrant.core.errors import InputError
 from calibrant.diagnostics.bands import Aggregation
 from calibrant.diagnostics.metrics import explain_gaps, scorable
 from calibrant.diagnostics.metrics_reference import METRIC_NAMES, scores_with_reference
 from calibrant.diagnostics.plots import parts
 from calibrant.diagnostics.plots.canvas import (
+    ALERT_COLOR,
+    BASE_COLOR,
     PALETTE,
     REFERENCE_COLOR,
     Fonts,
     add_legend,
     label_panel,
+    literal,
     math_or_literal,
     panel_grid,
 )
@@ -87,4 +91,22 @@ def plot_time_varying_verification(
         )
     parts.label_edges(panels, axis.label)
     add_legend(figure, fontsize=fonts.tick)
+    return figure
+
+
+def plot_step_scores(bias: Floats, width: Floats, faulty: Bools, names: Sequence[str]) -> Figure:
+    """Z-scores of bias and width in a row for each parameter, with the faulty steps marked. All are ``(step, name)``."""
+    axis = parts.time_axis(None, len(bias))
+    figure, panels = panel_grid(2 * len(names), 2, panel_size=(4.6, 2.2))
+    rows = [("Bias (+ is too high)", bias), ("Width (+ is too wide)", width)]
+    for place, panel in enumerate(panels):
+        column, (label, scores) = place // 2, rows[place % 2]
+        panel.axhspan(-1.96, 1.96, color=REFERENCE_COLOR, linewidth=0, label="Exact posterior (95% at a step)")
+        parts.draw_line(panel, axis.positions, scores[:, column], color=BASE_COLOR, label="Z-score")
+        if (marked := faulty[:, column]).any():
+            panel.plot(axis.positions[marked], scores[marked, column], ".", color=ALERT_COLOR, label="Faulty step")
+        axis.mark(panel)
+        label_panel(panel, literal(names[column]), y=label)
+    parts.label_edges(panels, axis.label)
+    add_legend(figure)
     return figure
