@@ -1,4 +1,8 @@
+from .defaults import default_prior as default_prior
 from .fit import DynamicFit as DynamicFit
+from .infer import infer as infer
+from .many import DynamicFits as DynamicFits
+from .many import infer_many as infer_many
 from .markov import AutoRegression as AutoRegression
 from .markov import ChangePoint as ChangePoint
 from .markov import Jump as Jump
@@ -20,6 +24,10 @@ from .observations.drift_diffusion import DriftDiffusion as DriftDiffusion
 from .observations.effects import Condition as Condition
 from .observations.effects import Covariates as Covariates
 from .observations.racing_diffusion import RacingDiffusion as RacingDiffusion
+from .observations.series import Series as Series
+from .pipeline import pipeline as pipeline
+from .pipeline import simulate as simulate
+from .prediction import Forecast as Forecast
 from .prior import JointPrior as JointPrior
 from .prior import PriorDraws as PriorDraws
 from .smooth import GaussianProcess as GaussianProcess
@@ -29,4 +37,3 @@ from .smooth import Periodic as Periodic
 from .smooth import Polynomial as Polynomial
 from .smooth import SquaredExponential as SquaredExponential
 from .transition import Transition as Transition
-from .infer import infer as infer

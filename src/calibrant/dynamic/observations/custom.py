@@ -243,5 +243,5 @@ def _require_call(role: str, function: Any, leading: list[str], keywords: list[s
 def _functions_not_saved() -> InputError:
     return InputError(
         "This needs your own model's functions, which a saved file never holds. The draws, checks and paths are "
-        "all here. To put the functions back, use dataclasses.replace(fit, model=model)."
+        "all here. To put the functions back, use dataclasses.replace(fit, observation=model)."
     )

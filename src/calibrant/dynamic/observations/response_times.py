@@ -111,20 +111,20 @@ class Choices(ResponseTimes):
 
     def simulate(self, values: Floats, series: Series, rng: np.random.Generator) -> Floats:
         drawn = super().simulate(values, series, rng)
-        if (series.responses[:, 1] == -1).any():
+        if series.signed:
             drawn[..., 1] = 2 * drawn[..., 1] - 1
         return drawn
 
     def _checked(self, series: Series) -> Series:
         series = super()._checked(series)
         choice, count = series.responses[:, 1], int(self._n_guesses())
-        signed = count == 2 and not (choice == 0).any()
+        signed = count == 2 and bool((choice == -1).any() and not (choice == 0).any())
         refuse_steps(
             ~np.isnan(choice) & ~np.isin(choice, (-1, 1) if signed else range(count)),
             "The choice is not a known one",
             f"Code choices from 0 to {count - 1}{', or as -1 and 1' * (count == 2)}. Only NaN means missing.",
         )
-        return series
+        return replace(series, signed=signed)
 
     def _guess(self, size: int, rng: np.random.Generator) -> ArrayLike:
         return rng.integers(int(self._n_guesses()), size=size)

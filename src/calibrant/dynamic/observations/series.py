@@ -1,14 +1,14 @@
 """One series of observations, and how it is read from an array, a mapping or a DataFrame."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calibrant.core.arrays import Bools, Floats, Ints
-from calibrant.core.errors import InputError, counted, listing, require_floats, suggestion
+from calibrant.core.arrays import Array, Bools, Floats, Ints
+from calibrant.core.errors import InputError, counted, listing, require_count, require_floats, suggestion
 from calibrant.dynamic.observations.effects import plain_label
 
 MAX_STEPS = 1_000_000
@@ -24,12 +24,14 @@ class Series:
         context: The columns that are given, such as exposures and covariates. A condition holds its level's index.
         times: Each step's time, increasing. Dates count in days.
         origin: If the times were dates, the one that time 0 stands for.
+        signed: Whether two choices are coded as -1 and 1.
     """
 
     responses: Floats
     context: Mapping[str, Floats]
     times: Floats
     origin: str | None = None
+    signed: bool = False
 
     def __len__(self) -> int:
         return len(self.responses)
@@ -42,7 +44,34 @@ class Series:
     def at(self, steps: Ints | slice) -> "Series":
         """Some of the steps."""
         context = {name: column[steps] for name, column in self.context.items()}
-        return Series(self.responses[steps], context, self.times[steps], self.origin)
+        return replace(self, responses=self.responses[steps], context=context, times=self.times[steps])
+
+    @property
+    def clock(self) -> Array:
+        """The times as the user gave them: numbers, or dates to the millisecond."""
+        if self.origin is None:
+            return self.times
+        ticks = np.round(self.times * (_DAY / np.timedelta64(1, "ms"))).astype("timedelta64[ms]")
+        return np.asarray(np.datetime64(self.origin, "ms") + ticks)
+
+    def on_clock(self, times: ArrayLike) -> Floats:
+        """Other times or dates, counted as this series counts them."""
+        column: Any = times if np.ndim(times) else [times]
+        numbers, origin = Table({}, ("",), {}, len(column)).times(column)
+        if (origin is None) != (self.origin is None):
+            raise InputError(f"This series is timed by {'dates' if self.origin else 'numbers'}. Give the same here.")
+        return numbers if origin is None else numbers + (np.datetime64(origin) - np.datetime64(self.origin)) / _DAY
+
+    def times_ahead(self, n_steps: int | None) -> Floats:
+        """The next times: by the calendar for monthly or yearly dates, and otherwise at the median spacing."""
+        count, gaps = require_count("n_steps", n_steps, most=MAX_STEPS), np.diff(self.times)
+        if self.origin is not None and len(self) > 2:
+            import pandas as pd
+
+            if (rule := pd.infer_freq(pd.DatetimeIndex(self.clock))) is not None:
+                return self.on_clock(pd.date_range(self.clock[-1], periods=count + 1, freq=rule)[1:])
+        gap = np.sort(gaps)[(len(gaps) - 1) // 2] if len(gaps) else 1.0
+        return np.asarray(self.times[-1] + gap * np.arange(1, count + 1))
 
 
 class Table:

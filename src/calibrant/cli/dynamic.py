@@ -1,0 +1,129 @@
+"""``calibrant dynamic``: fit one series from a table, with a prior scaled to its units."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from calibrant.cli.shared import Figures, Jobs, Json, Outputs, Quiet, Report, Save, Seed, Tables
+from calibrant.core.errors import InputError, listing, require_choice
+
+if TYPE_CHECKING:
+    from calibrant.dynamic.observations.base import Observation
+    from calibrant.dynamic.observations.series import Series
+    from calibrant.io.tables import InputTable
+
+MODELS = {
+    "poisson": "Poisson",
+    "negative-binomial": "NegativeBinomial",
+    "bernoulli": "Bernoulli",
+    "binomial": "Binomial",
+    "normal": "Normal",
+    "student-t": "StudentT",
+    "volatility": "StochasticVolatility",
+    "drift-diffusion": "DriftDiffusion",
+}
+
+
+def _column(meaning: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=meaning)
+
+
+def command(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A table with a row per step.")],
+    model: Annotated[str, typer.Option(metavar="NAME", help=f"One of {', '.join(MODELS)}.")],
+    value: Annotated[str | None, _column("The observations. An empty cell is a missing one.")] = None,
+    time: Annotated[str | None, _column("Times or dates. Without it, rows are evenly spaced steps.")] = None,
+    exposure: Annotated[str | None, _column("For counts: the time or population at risk.")] = None,
+    trials: Annotated[str | None, _column("For binomial: the number of trials.")] = None,
+    choice: Annotated[str | None, _column("For drift-diffusion: 1 for the upper boundary, else 0 or -1.")] = None,
+    deadline: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="For drift-diffusion: when a trial timed out.")
+    ] = None,
+    transition: Annotated[
+        str, typer.Option(metavar="NAME", help="One of random-walk, reverting, smooth, jump, change-point, constant.")
+    ] = "random-walk",
+    vary: Annotated[
+        list[str] | None, typer.Option(metavar="PARAMETER", help="What varies; repeatable. The default is the first.")
+    ] = None,
+    forecast: Annotated[int | None, typer.Option(min=1, metavar="N", help="Forecast this many steps.")] = None,
+    evidence: Annotated[bool, typer.Option("--evidence", help="Add the log evidence, to compare transitions.")] = False,
+    calibrate: Annotated[bool, typer.Option("--calibrate", help="Test this analysis on simulated series.")] = False,
+    sims: Annotated[int, typer.Option(min=1, metavar="N", help="Simulated series for --calibrate.")] = 300,
+    draws: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Draws in each chain. By default, until the checks pass.")
+    ] = None,
+    jobs: Jobs = 1,
+    seed: Seed = None,
+    json: Json = False,
+    report: Report = None,
+    save: Save = None,
+    tables: Tables = None,
+    figures: Figures = None,
+    quiet: Quiet = False,
+) -> None:
+    """Fit parameters that drift or jump over time to one series."""
+    outputs = Outputs(inputs=[file], json=json, quiet=quiet, report=report, save=save, tables=tables, figures=figures)
+    require_choice("--model", model, list(MODELS))
+
+    from calibrant import dynamic
+    from calibrant.dynamic.reporting import Analysis
+    from calibrant.io.tables import read_table
+
+    if deadline is not None and model != "drift-diffusion":
+        raise InputError(f"--deadline does not apply to --model {model}. Leave it out.")
+    observation = getattr(dynamic, MODELS[model])(**({} if deadline is None else {"deadline": deadline}))
+    named = {observation.responses[0]: value, "exposure": exposure, "trials": trials, "choice": choice}
+    series, used = _read(read_table(file), observation, named, time)
+    if forecast and (varying := [name for name, column in series.context.items() if _varies(column)]):
+        raise InputError(
+            f"--forecast cannot know the future {varying[0]}, which varies. Add rows for the steps ahead, with "
+            f"their {varying[0]} and an empty {used[observation.responses[0]]!r}, and leave --forecast out."
+        )
+    prior = dynamic.default_prior(series, observation, transition, vary)
+    fit = dynamic.infer(series, prior, observation, n_draws=draws, n_jobs=jobs, progress=not quiet, rng=seed)
+    analysis = Analysis(
+        fit=fit,
+        forecast=fit.forecast(forecast, rng=fit.seed) if forecast else None,
+        evidence=fit.evidence(n_jobs=jobs, rng=fit.seed) if evidence else None,
+        calibration=fit.calibrate(sims, n_jobs=jobs, progress=not quiet, rng=fit.seed) if calibrate else None,
+        columns=used,
+    )
+    outputs.deliver(analysis, saved=fit)
+
+
+def _read(
+    table: "InputTable", model: "Observation", named: dict[str, str | None], time: str | None
+) -> tuple["Series", dict[str, str]]:
+    """The series in time order, and the file's name for each column that was used."""
+    first, used = model.responses[0], {}
+    for role, column in named.items():
+        if column is not None and role not in (*model.responses, *model.context):
+            raise InputError(f"--{role} does not apply to the {model.name} model. Leave it out.")
+    for role in (*model.responses, *model.context):
+        column = named.get(role) or (role if role in table else None)
+        if column is None and role == first and len(table.names) == 1:
+            column = table.names[0]
+        if column is not None:
+            used[role] = table.find(column)
+        elif model.context.get(role) is None:
+            option = "value" if role == first else role
+            raise InputError(f"Name a column with --{option}. {table.path} has {listing(map(repr, table.names), 12)}.")
+    columns = {role: table.numbers(column, missing=True) for role, column in used.items()}
+    if time is None:
+        return model.read(columns), used
+    times = table.numbers(time) if table.is_numeric(time) else table.dates(time)
+    order = times.argsort(kind="stable")
+    if (repeated := order[1:][times[order][1:] == times[order][:-1]]).size:
+        raise InputError(
+            f"In {table.path}, row {repeated.min() + 1} repeats the time {table.text(time)[repeated.min()]}. "
+            "The command fits one series, with one row for each time."
+        )
+    model.read(columns)  # so that a message counts rows in the file's order
+    series = model.read({role: column[order] for role, column in columns.items()}, times[order])
+    return series, used | {"time": table.find(time)}
+
+
+def _varies(column: Any) -> bool:
+    known = column[column == column]
+    return bool((known != known[0]).any()) if len(known) else False

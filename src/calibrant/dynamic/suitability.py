@@ -1,0 +1,119 @@
+"""Do the model and the prior suit these data? A converged run of the wrong model is still wrong.
+
+The data are compared with series resimulated from the posterior. Such checks use the data twice, which makes
+them cautious: they raise far fewer false alarms than their limits suggest.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from calibrant.core.arrays import Floats
+from calibrant.core.errors import InputError
+from calibrant.core.findings import Finding
+from calibrant.core.rng import stream
+from calibrant.dynamic.prediction import resimulate
+
+if TYPE_CHECKING:
+    from calibrant.dynamic.fit import DynamicFit
+
+N_RESIMS = 200
+_MOST_SDS = 4.0
+_N_PRIOR_DRAWS = 4000
+_FEWEST_PAIRS = 20
+_RESIMULATING, _DRAWING_PRIOR = 1001, 1002
+
+
+def standard_resimulations(fit: "DynamicFit") -> tuple[Floats, Floats]:
+    """The resimulations behind a fit's findings and figures. They depend only on its seed."""
+    values, drawn = resimulate(fit, N_RESIMS, stream(fit.seed, _RESIMULATING))
+    drawn[:, ~fit.series.observed] = np.nan
+    return values, drawn
+
+
+def model_findings(fit: "DynamicFit") -> list[Finding]:
+    """What the data say against the model and the prior."""
+    if not fit.series.observed.any():
+        message = "Every observation is missing, so the posterior is the prior."
+        return [Finding("no-observations", "warning", message, "Check that the right column was given.")]
+    findings = list(_prior_conflicts(fit))
+    try:
+        values, drawn = standard_resimulations(fit)
+        findings += [*_poor_fit(fit, values, drawn), *_dependence(fit, drawn)]
+    except InputError as error:
+        message = "The data were not compared with resimulations."
+        findings.append(Finding("resimulation-not-checked", "not checked", message, str(error)))
+    return findings
+
+
+def _poor_fit(fit: "DynamicFit", values: Floats, drawn: Floats) -> Iterator[Finding]:
+    """At each draw, the data should be about as probable as a series that was simulated from that draw."""
+    model, series = fit.observation, fit.series
+    shortfalls = np.array(
+        [
+            model.score(point, replace(series, responses=responses))[0] - model.score(point, series)[0]
+            for point, responses in zip(values, drawn, strict=True)
+        ]
+    )
+    totals = shortfalls.sum(axis=1)
+    if not np.isfinite(totals).all():
+        message = "The model's simulator gave observations that its density calls impossible."
+        yield Finding("simulator-disagrees", "fail", message, "Make the two functions describe the same law.")
+    elif totals.mean() > _MOST_SDS * totals.std() > 0:
+        distance, worst = float(totals.mean() / totals.std()), int(shortfalls.mean(axis=0).argmax())
+        yield Finding(
+            "poor-fit",
+            "fail",
+            f"The data are far less probable than the model's own resimulations, by {distance:.1f} standard "
+            f"deviations, so the intervals are too narrow. The worst step is {worst:,}, counting from 0.",
+            "Look for outliers, let the parameters change faster, or allow more spread, as NegativeBinomial does "
+            "for counts and StudentT for measurements.",
+            value=distance,
+            limit=_MOST_SDS,
+        )
+
+
+def _dependence(fit: "DynamicFit", drawn: Floats) -> Iterator[Finding]:
+    """Neighbouring observations should not lie on the same side of their resimulations."""
+    observed = fit.series.observed
+    if observed.sum() <= _FEWEST_PAIRS:
+        return
+    for index, name in enumerate(fit.observation.responses):
+        gaps = fit.series.responses[observed, index] - drawn[:, observed, index]
+        residuals = np.nan_to_num(np.sign(gaps)).mean(axis=0)
+        residuals -= residuals.mean()
+        products = residuals[1:] * residuals[:-1]
+        # Scaled by the products themselves, since rare events make a few residuals far larger than the rest.
+        if products.sum() > _MOST_SDS * np.sqrt(products @ products):
+            correlation = float(products.sum() / (residuals @ residuals))
+            yield Finding(
+                "unmodelled-dependence",
+                "warning",
+                f"Neighbouring values of {name} stray from the fit together (correlation {correlation:.2f}).",
+                "Let a parameter vary, or vary faster, or add the covariate that explains the runs.",
+                variable=name,
+                value=correlation,
+            )
+
+
+def _prior_conflicts(fit: "DynamicFit") -> Iterator[Finding]:
+    """A posterior median beyond every prior draw happens by chance at most once in 2,000 times."""
+    prior, rng = fit.prior, stream(fit.seed, _DRAWING_PRIOR)
+    constants = prior.draw_constants(_N_PRIOR_DRAWS, len(fit.series), rng)
+    no_past = {name: np.empty((_N_PRIOR_DRAWS, 0)) for name in prior.varying}
+    starts = prior.extend(constants | no_past, fit.series.times[:1], rng)
+    scalars = {name: (draws, fit.draws[name]) for name, draws in constants.items() if draws.ndim == 1}
+    scalars |= {f"{name}[0]": (draws, fit.draws[name][..., 0]) for name, draws in starts.items()}
+    for name, (before, after) in scalars.items():
+        median, (low, high) = float(np.median(after)), np.quantile(before, [0.025, 0.975])
+        if before.dtype.kind == "f" and low < high and not before.min() <= median <= before.max():
+            yield Finding(
+                "prior-conflict",
+                "warning",
+                f"The data pull {name} to {median:.3g}, far outside its prior (95% from {low:.3g} to {high:.3g}).",
+                "The prior is holding it back. Check the units, and widen or move that prior.",
+                variable=name,
+                value=median,
+            )
