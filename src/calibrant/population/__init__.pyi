@@ -10,3 +10,9 @@ from .priors.trees import DirichletTree as DirichletTree
 from .priors.trees import GeneralizedDirichlet as GeneralizedDirichlet
 from .priors.trees import PolyaTree as PolyaTree
 from .selection import Selection as Selection
+from .exact import ExactPosterior as ExactPosterior
+from .exact import exact_posterior as exact_posterior
+from .maximum_likelihood import Bootstrap as Bootstrap
+from .maximum_likelihood import Optimum as Optimum
+from .maximum_likelihood import bootstrap as bootstrap
+from .maximum_likelihood import optimize as optimize

@@ -21,6 +21,7 @@ class Approximation(NamedTuple):
     """Positions ``(draw, dimension)``, and what was found about them."""
 
     positions: Floats
+    pareto_k: float
     findings: tuple[Finding, ...]
 
     def diagnosed(self, n_chains: int, unpack: Unpack) -> tuple[Draws, Diagnosis]:

@@ -47,7 +47,7 @@ class Proposal(NamedTuple):
         """The log of target over proposal, up to a constant."""
         freedom, squares = self.degrees_of_freedom, np.einsum("ij,ij->i", standard, standard)
         ratios: Floats = evaluate(target, self.place(standard))[0]
-        return ratios + 0.5 * (freedom + len(self.centre)) * np.log1p(squares / freedom)
+        return np.asarray(ratios + 0.5 * (freedom + len(self.centre)) * np.log1p(squares / freedom))
 
 
 def laplace(target: Target, start: Floats, n_draws: int, rng: np.random.Generator) -> Approximation:
@@ -75,7 +75,7 @@ def laplace(target: Target, start: Floats, n_draws: int, rng: np.random.Generato
     totals = np.cumsum(np.exp(weights.log_weights))
     chosen = np.searchsorted(totals, (np.arange(n_draws) + rng.random()) / n_draws * totals[-1])
     standard = [block(index)[chosen[chosen // size == index] % size] for index in range(n_blocks)]
-    return Approximation(proposal.place(np.concatenate(standard)), weight_findings(weights))
+    return Approximation(proposal.place(np.concatenate(standard)), float(weights.pareto_k), weight_findings(weights))
 
 
 def _refine(target: Target, proposal: Proposal, rng: np.random.Generator) -> Proposal:

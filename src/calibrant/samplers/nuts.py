@@ -9,18 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibrant.core.arrays import Floats
+from calibrant.core.arrays import Array, Floats
 from calibrant.core.jit import kernel
 from calibrant.samplers.chains import Batch
 from calibrant.samplers.metric import Metric, diagonal_metric, fisher_metric
-from calibrant.samplers.targets import Target, Unpack, copy_into, evaluate
+from calibrant.samplers.targets import Target, Unpack, copy_into, evaluate, scattered_start
 from calibrant.samplers.trajectory import DRAW, GRADIENT, POSITION, Tree, new_tree, transition
 
 DEFAULT_N_WARMUP = 400
 DEFAULT_TARGET_ACCEPT = 0.8
 MAX_TREE_DEPTH = 10
+MAX_EXTENSION = 8  # a run that needs more has a geometry that length will not cure
 
-_STATS = {
+_STATS: dict[str, type] = {
     "lp": np.float64,
     "energy": np.float64,
     "acceptance_rate": np.float64,
@@ -60,8 +61,9 @@ class NutsChain:
         """Take ``n_draws * thin`` steps and keep the last of every ``thin``."""
         trace, _ = _trace(self.target, self.position, self.tuning, self.rng, n_draws, thin)
         self.position = trace.positions[-1].copy()
-        stats = {name: trace.stats[:, column].astype(kind) for column, (name, kind) in enumerate(_STATS.items())}
-        return Batch(self.unpack(trace.positions), stats | {"step_size": np.full(n_draws, self.tuning.step_size)})
+        stats: dict[str, Array] = {"step_size": np.full(n_draws, self.tuning.step_size)}
+        stats |= {name: trace.stats[:, column].astype(kind) for column, (name, kind) in enumerate(_STATS.items())}
+        return Batch(self.unpack(trace.positions), stats)
 
 
 def step(target: Target, position: Floats, tuning: Tuning, rng: np.random.Generator) -> Floats:
@@ -70,14 +72,20 @@ def step(target: Target, position: Floats, tuning: Tuning, rng: np.random.Genera
     return moved
 
 
+def warm_chain(
+    target: Target, centre: Floats, unpack: Unpack, n_warmup: int, target_accept: float, rng: np.random.Generator
+) -> NutsChain:
+    """A chain that has started at a random point near the centre, and finished its warm-up."""
+    position, tuning = warm_up(target, scattered_start(target, centre, rng), rng, n_warmup, target_accept)
+    return NutsChain(target, position, tuning, rng, unpack)
+
+
 def warm_up(
     target: Target,
     position: Floats,
     rng: np.random.Generator,
     n_warmup: int = DEFAULT_N_WARMUP,
-    *,
     target_accept: float = DEFAULT_TARGET_ACCEPT,
-    diagonal: bool = False,
 ) -> tuple[Floats, Tuning]:
     """Reach the posterior from this position, and tune the sampler on the way.
 
@@ -87,7 +95,6 @@ def warm_up(
         rng: The chain's generator.
         n_warmup: Steps to take.
         target_accept: The mean acceptance rate to tune the step size to.
-        diagonal: Only scale each coordinate, whatever the correlations.
     """
     steepness = np.abs(evaluate(target, position[None])[1][0])
     tuning = Tuning(diagonal_metric(1 / np.sqrt(np.maximum(steepness, 1.0))), 0.5)
@@ -102,7 +109,7 @@ def warm_up(
         if not last:
             recent = [trace] if earlier is None or index < _EARLY_WINDOWS else [earlier, trace]
             positions, gradients, _ = map(np.concatenate, zip(*recent, strict=True))
-            metric = fisher_metric(positions, gradients, metric, diagonal or index < _EARLY_WINDOWS - 1)
+            metric = fisher_metric(positions, gradients, metric, diagonal=index < _EARLY_WINDOWS - 1)
         tuning, earlier = Tuning(metric, step_size), trace
     return position, tuning
 

@@ -21,11 +21,10 @@ from calibrant.report.progress import progress_bar
 from calibrant.samplers import nuts
 from calibrant.samplers.chains import DEFAULT_N_DRAWS, run_chains
 from calibrant.samplers.laplace import laplace
-from calibrant.samplers.targets import LogDensity, Target, Unpack, python_targets, scattered_start
+from calibrant.samplers.targets import LogDensity, Target, Unpack, python_targets
 from calibrant.samplers.vb import mean_field
 
 MAX_VALUES = 10**9
-MAX_EXTENSION = 8
 
 _APPROXIMATIONS = {"laplace": laplace, "vb": mean_field}
 
@@ -102,14 +101,11 @@ def sample(
     with _targets(log_density, len(start)) as make_target, progress_bar("Sampling", 0, progress) as advance:
 
         def warm_chain(index: int) -> nuts.NutsChain:
-            target, generator = make_target(), stream(seed, index)
-            position = scattered_start(target, start, generator)
-            warm = nuts.warm_up(target, position, generator, n_warmup, target_accept=target_accept)
-            return nuts.NutsChain(target, *warm, generator, unpack)
+            return nuts.warm_chain(make_target(), start, unpack, n_warmup, target_accept, stream(seed, index))
 
         if engine == "nuts":
             chains = map_threads(warm_chain, range(n_chains), n_jobs)
-            extension = MAX_EXTENSION if n_draws is None else 1
+            extension = nuts.MAX_EXTENSION if n_draws is None else 1
             draws, diagnosis = run_chains(chains, n_kept, max_extension=extension, n_jobs=n_jobs, progress=advance)
         else:
             approximation = _APPROXIMATIONS[engine](make_target(), start, n_chains * n_kept, stream(seed))

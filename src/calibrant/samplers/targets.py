@@ -35,7 +35,7 @@ class Target(Protocol):
 
 def evaluate(target: Target, positions: Floats) -> tuple[Floats, Floats]:
     """The log density and the gradient at each row. Where either is not finite, the log density is -inf."""
-    positions = np.require(positions, np.float64, "CW")
+    positions = np.require(positions, np.float64, ["C", "W"])
     values, gradients = np.empty(len(positions)), np.zeros_like(positions)
     _evaluate(target, positions, values, gradients)
     values[~(np.isfinite(values) & np.isfinite(gradients).all(axis=1))] = -np.inf
@@ -45,7 +45,7 @@ def evaluate(target: Target, positions: Floats) -> tuple[Floats, Floats]:
 def scattered_start(target: Target, centre: Floats, rng: np.random.Generator, spread: float = 1.0) -> Floats:
     """A point within ``spread`` of the centre in each coordinate, so that chains can disagree; nearer if need be."""
     for attempt in range(_START_ATTEMPTS):
-        position = centre + rng.uniform(-spread, spread, len(centre)) / 2**attempt
+        position: Floats = centre + rng.uniform(-spread, spread, len(centre)) / 2**attempt
         if np.isfinite(evaluate(target, position[None])[0][0]):
             return position
     raise InputError("The log density or its gradient is not finite at the initial position. Start where both are.")

@@ -53,7 +53,7 @@ def mean_field(target: Target, start: Floats, n_draws: int, rng: np.random.Gener
     standard = rng.standard_normal((max(n_draws, _LEAST_WEIGHTS), len(mode)))
     positions = mean + scales * standard
     weights = smoothed_weights(evaluate(target, positions)[0] + 0.5 * (standard**2).sum(axis=1))
-    return Approximation(positions[:n_draws], (APPROXIMATE, *weight_findings(weights)))
+    return Approximation(positions[:n_draws], float(weights.pareto_k), (APPROXIMATE, *weight_findings(weights)))
 
 
 def _balanced_normals(n_dims: int, rng: np.random.Generator) -> Floats:
@@ -64,4 +64,4 @@ def _balanced_normals(n_dims: int, rng: np.random.Generator) -> Floats:
     orthogonal = left @ right
     sizes = ndtri(0.5 + (np.arange(_PAIRS) + 0.5) / (2 * _PAIRS))
     half = np.copysign(sizes[np.abs(orthogonal).argsort(axis=0).argsort(axis=0)], orthogonal)
-    return np.concatenate([half, -half]) / np.sqrt(np.mean(sizes**2))
+    return np.asarray(np.concatenate([half, -half]) / np.sqrt(np.mean(sizes**2)))
