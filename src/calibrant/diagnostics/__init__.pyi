@@ -25,6 +25,11 @@ from .metrics import correlation_per_step as correlation_per_step
 from .metrics import crps_per_step as crps_per_step
 from .metrics import nrmse_per_step as nrmse_per_step
 from .metrics import posterior_contraction_per_step as posterior_contraction_per_step
+from .plots.chains import plot_autocorrelation as plot_autocorrelation
+from .plots.chains import plot_chain_ranks as plot_chain_ranks
+from .plots.chains import plot_energy as plot_energy
+from .plots.chains import plot_pairs as plot_pairs
+from .plots.chains import plot_trace as plot_trace
 from .plots.constants import plot_calibration as plot_calibration
 from .plots.constants import plot_recovery as plot_recovery
 from .plots.posteriors import plot_time_invariant_posterior as plot_time_invariant_posterior

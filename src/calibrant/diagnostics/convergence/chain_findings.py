@@ -19,7 +19,7 @@ _MOVES_THAT_RULE_OUT_CHANCE = 40  # 20 trips away from a value, of which a healt
 _HEAVY_TAIL = 0.7
 _MIN_DRAWS_FOR_TAILS = 400
 _SPARE_DRAWS = 1.3  # an estimated ESS is noisy, so aim above the limit
-_HOPELESS_RHAT = 1.2
+_HOPELESS_RHAT, _HOPELESS_CHANCE = 1.2, 1e-9  # past either, ESS no longer grows in step with the draws
 
 
 def chain_findings(summary: Summary, limits: Limits) -> Iterator[Finding]:
@@ -29,6 +29,7 @@ def chain_findings(summary: Summary, limits: Limits) -> Iterator[Finding]:
         yield _too_short(summary)
         return
     yield from _frozen(summary)
+    yield from _identical(summary)
     ess = np.fmin(summary.statistics["ess_bulk"], summary.statistics["ess_tail"])
     least = limits.ess_per_chain * summary.draws.n_chains
     low = _largest_first(-ess, -least)
@@ -40,11 +41,6 @@ def chain_findings(summary: Summary, limits: Limits) -> Iterator[Finding]:
     if summary.draws.n_chains == 1:
         message = "There is one chain, so R-hat compares only its two halves."
         yield Finding("one-chain", "note", message, "Run four from different starts to reveal other modes.")
-
-
-def name_chains(chains: Array | list[int]) -> str:
-    """``"chain 2"`` or ``"chains 0 and 3"``."""
-    return f"chain{'s' if len(chains) > 1 else ''} {listing(chains)}"
 
 
 def _largest_first(values: Floats, limit: float) -> Ints:
@@ -63,7 +59,7 @@ def _not_finite(summary: Summary) -> Iterator[Finding]:
         label, places = summary.label(numbers[0]), np.argwhere(~np.isfinite(summary.values(numbers[0])))
         message = (
             f"There are NaN or infinite draws in {_among(summary, numbers)}, so no statistic was computed there. "
-            f"{label} has {len(places):,}, the first at draw {places[0, 1]} of chain {places[0, 0]}."
+            f"{label} has {len(places):,}, the first at draw {places[0, 1]} of {summary.name_chains(places[0, :1])}."
         )
         advice = "Look for an overflow, a division by zero or a value that is never set, or leave the variable out."
         yield Finding("not-finite", "fail", message, advice, label, float(len(places)), 0.0)
@@ -98,9 +94,26 @@ def _frozen(summary: Summary) -> Iterator[Finding]:
             numbers.append(number)
             chains.update((moves == 0).nonzero()[0].tolist())
     if numbers:
-        message = f"The value never changes in {name_chains(sorted(chains))} for {_among(summary, np.array(numbers))}."
+        frozen = summary.name_chains(sorted(chains))
+        message = f"The value never changes in {frozen} for {_among(summary, np.array(numbers))}."
         advice = "A frozen chain rejects every proposal. Check its starting point and its step size, and run it again."
         yield Finding("frozen-chain", "fail", message, advice, summary.label(numbers[0]))
+
+
+def _identical(summary: Summary) -> Iterator[Finding]:
+    """Copies of one chain agree perfectly, and prove nothing."""
+    if not summary.varies.any():
+        return
+    draws, seen = summary.draws, dict[bytes, int]()
+    for chain, values in enumerate(summary.values(int(summary.varies.argmax()))):
+        twin = seen.setdefault(values.tobytes(), chain)
+        if twin == chain or np.count_nonzero(np.diff(values)) < min(_MOVES_THAT_RULE_OUT_CHANCE, draws.n_draws - 1):
+            continue
+        if all(np.array_equal(array[twin], array[chain], equal_nan=True) for array in draws.values()):
+            message = f"Every draw is the same in {summary.name_chains([twin, chain])}."
+            advice = "Give each chain its own seed, and name each file once."
+            yield Finding("identical-chains", "fail", message, advice)
+            return
 
 
 def _high_rhat(summary: Summary, limit: float, ess_holds: bool) -> Iterator[Finding]:
@@ -117,31 +130,32 @@ def _high_rhat(summary: Summary, limit: float, ess_holds: bool) -> Iterator[Find
         yield Finding("high-rhat", "warning", message, "Longer chains would remove the doubt.", label, worst, limit)
         return
     if by_chance:
-        cause, advice = "The chains are too short to agree.", "Run them for longer."
+        cause, advice = "That may be chance, but the run has too few effective draws to tell.", "Run it for longer."
     else:
-        cause, advice = _disagreement(summary.values(high[0]), label)
+        cause, advice = _disagreement(summary, high[0])
     yield Finding("high-rhat", "fail", f"{message} {cause}", advice, label, worst, limit)
 
 
-def _disagreement(values: Floats, label: str) -> tuple[str, str]:
+def _disagreement(summary: Summary, number: int) -> tuple[str, str]:
     """How the chains of one scalar differ, and what to do about it."""
-    n_chains = len(values)
+    values, label, n_chains = summary.values(number), summary.label(number), summary.draws.n_chains
     with np.errstate(all="ignore"):
         block = Block([values[:, :, None]])
         series, ranks = block.standardised()[0], np.searchsorted(block.ordered[0], values)
-    whole = float(rhat(values))
-    if 2 < n_chains:
+    whole = float(summary.statistics["rhat"][number])
+    if n_chains > 2:
         # The candidates are the chains farthest from the others in centre and in width.
         summaries = np.array([ranks.mean(axis=1), np.abs(ranks - ranks.mean()).mean(axis=1)])
         candidates = np.abs(summaries - np.median(summaries, axis=1, keepdims=True)).argmax(axis=1)
-        rest, odd = min((float(rhat(np.delete(values, chain, axis=0))), int(chain)) for chain in candidates)
+        rests = np.nan_to_num([rhat(np.delete(values, chain, axis=0)) for chain in candidates], nan=1.0)
+        rest, odd = rests.min(), int(candidates[rests.argmin()])
         if rest - 1 < (whole - 1) / 3:
             own, others = (
                 f"mean {block.median[0] + block.scale[0] * part.mean():.4g} and sd {block.scale[0] * part.std():.3g}"
                 for part in (series[odd], np.delete(series, odd, axis=0))
             )
             return (
-                f"For {label}, chain {odd} (counting from 0) disagrees: it has {own}, and the others have {others}.",
+                f"For {label}, {summary.name_chains([odd])} disagrees: it has {own}, and the others have {others}.",
                 "It may be in another mode, or stuck. Find out which before you drop it: try other starting points, "
                 "a longer warm-up, or priors that identify the model.",
             )
@@ -166,13 +180,13 @@ def _low_ess(summary: Summary, low: Ints, worst: float, least: float) -> Finding
         f"{label} has a bulk ESS of {statistics['ess_bulk'][low[0]]:,.0f} "
         f"and a tail ESS of {statistics['ess_tail'][low[0]]:,.0f}."
     )
-    if statistics["rhat"][low[0]] > _HOPELESS_RHAT:
+    if statistics["rhat"][low[0]] > _HOPELESS_RHAT or not summary.rhat_chance[low[0]] > _HOPELESS_CHANCE:
         advice = "The chains do not agree yet, so there is no telling how many draws would be enough."
     else:
         needed = summary.draws.n_draws * _SPARE_DRAWS * least / worst
-        step = 10 ** max(0, int(math.log10(needed)) - 1)
-        needed = math.ceil(needed / step) * step
-        advice = f"About {needed:,} draws in each chain would pass, {needed - summary.draws.n_draws:,} more than now."
+        more = needed - summary.draws.n_draws
+        step = 10 ** max(0, int(math.log10(more)) - 1)
+        advice = f"About {math.ceil(more / step) * step:,} more draws in each chain would reach the limit."
     return Finding("low-ess", "fail", message, advice, label, float(worst), float(least))
 
 

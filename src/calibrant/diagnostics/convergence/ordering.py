@@ -35,12 +35,12 @@ def sort_rows(values: Floats, ordered: Floats, order: Ints) -> None:
 def fill_normal_scores(ordered: Floats, order: Ints, medians: Floats, bulk: Floats, folded: Floats) -> None:
     """Write each draw's normal score into ``bulk``, and that of its distance from the median into ``folded``."""
     size = order.shape[1]
-    table, distances, origins = _score_table(size), np.empty(size), np.empty(size, dtype=np.int64)
+    table, distances, origins = score_table(size), np.empty(size), np.empty(size, dtype=np.int64)
     _score_rows(ordered, order, medians, table, distances, origins, bulk, folded)
 
 
 @functools.lru_cache(maxsize=4)
-def _score_table(size: int) -> Floats:
+def score_table(size: int) -> Floats:
     """Blom's scores. Draws that tie from sorted position i to j have entry i + j."""
     probabilities = (np.arange(size) / 2 + 0.625) / (size + 0.25)
     lower = np.fromiter(map(NormalDist().inv_cdf, probabilities.tolist()), np.float64, size)

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import accumulate
 
@@ -24,8 +24,8 @@ _NAMES_SHOWN = 5
 class Scalars:
     """The entries of all variables, numbered in order. A label is made only when it is asked for."""
 
-    def __init__(self, draws: Draws) -> None:
-        self.draws = draws
+    def __init__(self, draws: Draws, chain_names: Sequence[str]) -> None:
+        self.draws, self.chain_names = draws, chain_names
 
     @cached_property
     def _starts(self) -> tuple[list[str], list[int]]:
@@ -50,8 +50,13 @@ class Scalars:
 
     def listing(self, numbers: Array) -> str:
         """The first few labels, and how many more there are."""
-        labels: Iterable[str] = [self.label(number) for number in numbers[:_NAMES_SHOWN]]
+        labels = [self.label(number) for number in numbers[:_NAMES_SHOWN]]
         return listing([*labels, *[""] * (len(numbers) - _NAMES_SHOWN)], _NAMES_SHOWN)
+
+    def name_chains(self, chains: Iterable[int]) -> str:
+        """``"chain 2"`` or ``"chains 0 and 3"``, as the source calls them."""
+        names = [self.chain_names[chain] for chain in chains]
+        return f"chain{'s' if len(names) > 1 else ''} {listing(names)}"
 
 
 class Summary(Scalars):
@@ -65,8 +70,8 @@ class Summary(Scalars):
         rhat_chance: How often chance gives so large an R-hat. It is 1 for those within the limit.
     """
 
-    def __init__(self, draws: Draws, max_rhat: float) -> None:
-        super().__init__(draws)
+    def __init__(self, draws: Draws, chain_names: Sequence[str], max_rhat: float) -> None:
+        super().__init__(draws, chain_names)
         with np.errstate(all="ignore"):
             table = np.concatenate([_rows(block, max_rhat) for block in blocks_of(draws.variables.values())], axis=1)
         self.statistics: dict[str, Floats] = dict(zip(COLUMNS, table, strict=False))

@@ -1,3 +1,8 @@
+from .chains import plot_autocorrelation as plot_autocorrelation
+from .chains import plot_chain_ranks as plot_chain_ranks
+from .chains import plot_energy as plot_energy
+from .chains import plot_pairs as plot_pairs
+from .chains import plot_trace as plot_trace
 from .constants import plot_calibration as plot_calibration
 from .constants import plot_recovery as plot_recovery
 from .posteriors import plot_time_invariant_posterior as plot_time_invariant_posterior

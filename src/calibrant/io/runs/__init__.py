@@ -1,0 +1,1 @@
+"""The draws of one run, from any sampler's files or objects."""

@@ -1,0 +1,187 @@
+"""Draws in a table: wide, with a column for each scalar, or long, with a row for each value."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from calibrant.core.arrays import Array, Floats, Ints
+from calibrant.core.draws import Draws
+from calibrant.core.errors import InputError, listing
+from calibrant.core.findings import Finding
+from calibrant.io.runs.columns import layout_of
+from calibrant.io.runs.run import Run, join_runs
+from calibrant.io.runs.sampler_stats import sampler_columns, standard_stats
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from calibrant.io.tables import InputTable
+
+_CHAIN = re.compile(r"(?i)\.?(chains?|walker)([ _.]?(id|idx|index|no|number))?(__)?")
+_DRAW = re.compile(r"(?i)\.?(draws?|iterations?|iter)([ _.]?(id|idx|index|no|number))?(__)?")
+_NAME = re.compile(r"(?i)\.?(variable|parameter|param|name|var|key)")
+_VALUE = re.compile(r"(?i)\.?values?")
+_ROW_NUMBERS = re.compile(r"(?i)column 1|unnamed: 0|__index_level_0__")
+_TRUTHS = {"true": 1.0, "false": 0.0}
+
+
+def run_from_file(path: Path) -> Run:
+    """Read a CSV, TSV, Parquet or other table."""
+    from calibrant.io.tables import read_table
+
+    table = read_table(path)
+    columns = {name: _file_column(table, name) for name in table.names}
+    try:
+        return _run_from_columns(columns)
+    except InputError as error:
+        raise InputError(f"Cannot use {path}. {error}") from None
+
+
+def run_from_frame(frame: "pd.DataFrame") -> Run:
+    """Read a DataFrame. The chain and draw may be levels of its index."""
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = frame.reset_index(levels) if levels else frame
+    columns = {str(name).strip(): _frame_column(column) for name, column in frame.items()}
+    if len(columns) < frame.shape[1]:
+        raise InputError("Two columns of the table have the same name. Give each its own.")
+    if frame.empty:
+        raise InputError("The table is empty. Give it a row for each draw.")
+    return _run_from_columns(columns)
+
+
+def _file_column(table: "InputTable", name: str) -> Array:
+    try:
+        return table.numbers(name, missing=not (_CHAIN.fullmatch(name) or _DRAW.fullmatch(name)))
+    except InputError:
+        if table.is_numeric(name):
+            raise
+        return _truths_as_numbers(table.text(name))
+
+
+def _frame_column(column: "pd.Series") -> Array:
+    import pandas as pd
+
+    if column.dtype.kind in "cmM":
+        return np.asarray(column, dtype=str)
+    numbers = pd.to_numeric(column if column.dtype.kind in "biuf" else column.astype(object), errors="coerce")
+    words = numbers.isna() & column.notna()
+    if not words.any():
+        return numbers.to_numpy(dtype=np.float64, na_value=np.nan)
+    if 2 * words.sum() < len(column):
+        raise InputError(f"Column {column.name!r} holds {column[words].iloc[0]!r}, which is not a number. Mend it.")
+    return _truths_as_numbers(np.asarray(column, dtype=str))
+
+
+def _truths_as_numbers(cells: Array) -> Array:
+    words, places = np.unique(cells, return_inverse=True)
+    if all(word.lower() in _TRUTHS for word in words if word):
+        return np.array([_TRUTHS.get(word.lower(), np.nan) for word in words])[places]
+    return cells
+
+
+def _matching(pattern: re.Pattern[str], names: Iterable[str]) -> list[str]:
+    return [name for name in names if pattern.fullmatch(name)]
+
+
+def _run_from_columns(columns: dict[str, Array]) -> Run:
+    n_rows = len(next(iter(columns.values())))
+    for name in _matching(_ROW_NUMBERS, columns):
+        del columns[name]
+    chain_keys, draw_keys = _matching(_CHAIN, columns), _matching(_DRAW, columns)
+    if len(chain_keys) > 1:
+        raise InputError(f"Each of {listing(map(repr, chain_keys))} could number the chains. Rename all but one.")
+    chains = _key(chain_keys[0], columns.pop(chain_keys[0])) if chain_keys else np.zeros(n_rows, dtype=np.int64)
+    counters = [_key(name, columns.pop(name), whole=True) for name in draw_keys]
+    draws = counters[0] if counters else None
+    labels = [name for name in _matching(_NAME, columns) if columns[name].dtype.kind == "U"]
+    values = _matching(_VALUE, columns)
+    if labels and values:
+        names, cells = columns.pop(labels[0]), _numbers(values[0], columns.pop(values[0]))
+        chains, draws, wide = _widen(chains, draws, names, cells, columns)
+        return _run_from_wide(chains, draws, wide, bool(chain_keys))
+    return _run_from_wide(chains, draws, columns, bool(chain_keys))
+
+
+def _numbers(name: str, cells: Array) -> Floats:
+    if cells.dtype.kind == "U":
+        raise InputError(f"Column {name!r} holds text such as {str(cells[0])!r}. It must hold numbers.")
+    return cells
+
+
+def _key(name: str, cells: Array, whole: bool = False) -> Array:
+    """A column that says which chain or draw a row belongs to."""
+    if cells.dtype.kind == "U" and not whole:
+        bad = np.isin(cells, ("", "nan", "None"))
+    else:
+        bad = ~(np.abs(_numbers(name, cells)) < 2**62) | (cells != np.round(cells))
+    if bad.any():
+        raise InputError(
+            f"Row {bad.argmax() + 1} of column {name!r} is empty or not a whole number. "
+            "Fill it in, or rename the column if it is a variable."
+        )
+    return cells if cells.dtype.kind == "U" else cells.astype(np.int64)
+
+
+def _widen(
+    chains: Array, draws: Ints | None, names: Array, values: Floats, others: Mapping[str, Array]
+) -> tuple[Array, Ints, dict[str, Array]]:
+    """A long table as a wide one. Further columns must have one value for each draw, as a sampler's do."""
+    import pandas as pd
+
+    variable, labels = pd.factorize(names)
+    chain = pd.factorize(chains)[0]
+    if draws is None:
+        draws = pd.Series(values).groupby([chain, variable]).cumcount().to_numpy()
+    row = pd.factorize(chain * len(values) + pd.factorize(draws)[0])[0]
+    source = np.unique(row, return_index=True)[1]
+    cells, counts = np.unique(row * len(labels) + variable, return_counts=True)
+    if len(cells) < len(source) * len(labels) or counts.max() > 1:
+        repeated = counts.max() > 1
+        cell = cells[counts.argmax()] if repeated else np.count_nonzero(cells == np.arange(len(cells)))
+        place, label = source[cell // len(labels)], str(labels[cell % len(labels)])
+        raise InputError(
+            f"{label!r} has {'several values' if repeated else 'no value'} for draw {draws[place]} of chain "
+            f"{chains[place]}. A long table needs one row for each chain, draw and scalar, named as in 'theta[1]'."
+        )
+    table = np.empty((len(labels), len(source)))
+    table[variable, row] = values
+    wide: dict[str, Array] = dict(zip(map(str, labels), table, strict=True))
+    for name, column in others.items():
+        per_draw = np.array_equal(column[source][row], column, equal_nan=column.dtype.kind == "f")
+        wide.setdefault(name, column[source] if per_draw else column[source].astype(str))
+    return chains[source], draws[source], wide
+
+
+def _run_from_wide(chains: Array, draws: Ints | None, columns: Mapping[str, Array], has_chains: bool) -> Run:
+    stat_names = sampler_columns(columns)
+    stats = {name: _numbers(name, columns[name]) for name in stat_names}
+    words = [name for name, cells in columns.items() if cells.dtype.kind == "U"]
+    names = [name for name in columns if name not in stats and columns[name].dtype.kind != "U"]
+    if not names:
+        raise InputError("No column holds draws. Give a column of numbers for each variable, beside chain and draw.")
+    layout, table = layout_of(names), np.stack([columns[name] for name in names])
+    labels, members = _rows_by_chain(chains, draws, has_chains)
+    runs = [
+        Run(Draws(layout.variables(table[:, rows]), standard_stats({key: stats[key][None, rows] for key in stats})))
+        for rows in members
+    ]
+    run, findings = join_runs(runs, labels), []
+    if words:
+        message = f"Columns that hold no draws were left out: {listing(map(repr, words))}."
+        findings.append(Finding("not-numbers", "not checked", message, "If one marks the chains, name it 'chain'."))
+    return Run(run.draws, (*run.findings, *findings), run.chain_names, layout.counts_from_one)
+
+
+def _rows_by_chain(chains: Array, draws: Ints | None, has_chains: bool) -> tuple[list[str], Sequence[Ints]]:
+    """Each chain's name, and its rows in the order of their draws."""
+    labels, chain, sizes = np.unique(chains, return_inverse=True, return_counts=True)
+    order = np.argsort(chain, kind="stable") if draws is None else np.lexsort((draws, chain))
+    if draws is not None and (repeats := (np.diff(chain[order]) == 0) & (np.diff(draws[order]) == 0)).any():
+        first, second = order[repeats.argmax() :][:2]
+        advice = "Keep one row for each." if has_chains else "If they are from different chains, add a column 'chain'."
+        where = f" of chain {chains[first]}" if has_chains else ""
+        raise InputError(f"Rows {first + 1} and {second + 1} are both draw {draws[first]}{where}. {advice}")
+    return [str(label) for label in labels], np.split(order, np.cumsum(sizes)[:-1])
