@@ -204,7 +204,7 @@ def recurse(
         variance += readout[i] * loading[i]
     loading[n - 1] = jitter = JITTER * variance + 1e-200
 
-    sandwich(form.entries, matrix if step else matrix[:0], 0, explained, scratch)
+    sandwich(form.entries, matrix if step else matrix[:0], np.int64(0), explained, scratch)
     surprise = 0.0
     for i in range(n):
         for j in range(n):

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibrant.core.arrays import Floats
+from calibrant.core.arrays import Floats, Ints
 from calibrant.core.jit import kernel
 from calibrant.dynamic.engine.density import add_up, observe, trace
 from calibrant.dynamic.engine.layout import Layout, Record
-from calibrant.dynamic.engine.moves import HAMILTONIAN, State, step
-from calibrant.dynamic.engine.records import POSTERIOR, Heat, Model, Sites, Tuning
-from calibrant.dynamic.engine.system import KEEP, factorise, fill_processes, relabel, tabulate
+from calibrant.dynamic.engine.moves import HAMILTONIAN, State, settle, step
+from calibrant.dynamic.engine.records import POSTERIOR, Heat, Model, Point, Sites, System, Tuning
+from calibrant.dynamic.engine.system import KEEP, REDRAW, factorise, fill_processes, relabel, tabulate
 from calibrant.samplers.chains import Batch
 
 
@@ -60,17 +60,28 @@ class PathChain:
         observe(self.sampler.layout.model, self.sampler.sites, system, trial, scratch, POSTERIOR, True)
         return scratch.slopes.copy()
 
-    def run(self, n_draws: int, thin: int, heat: Heat = POSTERIOR) -> tuple[Record, Floats]:
-        """Draws in the engine's own form, and for each a tally ``(move, 2)`` of tries and acceptances."""
-        layout, sites, tuning = self.sampler.layout, self.sampler.sites, self.sampler.tuning
-        record, tallies = layout.new_record(n_draws), np.zeros((n_draws, len(tuning.sizes), 2))
-        _run(layout.model, sites, tuning, self.state, heat, thin, record, tallies, self.label_counts, self.rng)
-        return record, tallies
+    def run(self, n_draws: int, thin: int, heat: Heat = POSTERIOR) -> Record:
+        """Draws in the engine's own form."""
+        record = self.sampler.layout.new_record(n_draws, len(self.sampler.tuning.sizes))
+        return self._fill(record, np.tile(heat, (thin, 1)), np.empty((0, 0)))
+
+    def anneal(self, free: Floats, heats: Floats) -> Floats:
+        """Importance weights, in logs, for the joint density of the data and each row of free coordinates.
+
+        Each comes from a prior draw that is led through ``heats``, ``(turn, 2)``, with a step between turns.
+        """
+        record = self.sampler.layout.new_record(len(free), len(self.sampler.tuning.sizes), paths=False)
+        return self._fill(record, heats, free).log_weights
 
     def advance(self, n_draws: int, thin: int) -> Batch:
-        record, tallies = self.run(n_draws, thin)
-        tries, accepted = tallies[:, HAMILTONIAN].T
+        record = self.run(n_draws, thin)
+        tries, accepted = record.tallies[:, HAMILTONIAN].T
         return Batch(self.sampler.layout.variables(record), {"acceptance_rate": accepted / tries})
+
+    def _fill(self, record: Record, heats: Floats, starts: Floats) -> Record:
+        model, sites, tuning = self.sampler.layout.model, self.sampler.sites, self.sampler.tuning
+        _run(model, sites, tuning, self.state, heats, starts, record, self.label_counts, self.rng)
+        return record
 
 
 @kernel(allocates=False)
@@ -79,30 +90,54 @@ def _run(
     sites: Sites,
     tuning: Tuning,
     state: State,
-    heat: Heat,
-    thin: int,
+    heats: Floats,
+    starts: Floats,
     record: Record,
-    tallies: Floats,
     label_counts: Floats,
     rng: np.random.Generator,
 ) -> None:
-    system, point = state.system, state.point
-    for draw in range(len(tallies)):
-        for _ in range(thin):
-            step(model, sites, tuning, state, heat, tallies[draw], rng)
-            for k in range(len(model.markov)):
-                for t in range(len(point.x) if model.markov[k, 1] - model.markov[k, 0] > 2 else 0):
-                    label_counts[t, system.labels[k, t]] += 1
-                    if system.labels[k, t] == model.markov[k, 1] - 1:
-                        record.changes[draw, k] = t
-        for k in range(len(record.paths)):
-            for t in range(len(point.x)):
-                record.paths[k, draw, t] = point.values[t, model.parameters[k, 0]]
-        for i in range(point.values.shape[1]):
-            record.firsts[draw, i] = point.values[0, i]
-        for i in range(len(system.hypers)):
-            record.hypers[draw, i] = system.hypers[i]
-        for i in range(len(system.free)):
-            record.free[draw, i] = system.free[i]
-        for i in range(model.n_constants):
-            record.constants[draw, i] = point.noise[i]
+    """Take a step at each heat for every draw. With ``starts``, each draw begins afresh and earns a weight."""
+    system, point, annealing = state.system, state.point, len(starts) > 0
+    for draw in range(len(record.tallies)):
+        if annealing:
+            for i in range(len(system.free)):
+                system.free[i] = starts[draw, i]
+            tabulate(model, system)
+            relabel(model.markov, model.components, model.gap_index, system, system, np.int64(REDRAW), rng)
+            fill_processes(state.processes, system, state.scratch.squares)
+            point.total[0], system.totals[1], record.log_weights[draw] = 0.0, 0.0, system.totals[0]
+            for i in range(len(point.white)):
+                point.white[i] = rng.standard_normal()
+                point.total[0] -= point.white[i] ** 2 / 2
+        for turn in range(len(heats)):
+            heat = Heat(heats[turn, 0], heats[turn, 1])
+            if annealing:
+                record.log_weights[draw] -= point.total[0] + system.totals[1]
+                settle(model, sites, system, point, state.scratch, heat, True)
+                record.log_weights[draw] += point.total[0] + system.totals[1]
+                if turn == len(heats) - 1 or not record.log_weights[draw] > -np.inf:
+                    break
+            step(model, sites, tuning, state, heat, record.tallies[draw], rng)
+        _write(model.markov, model.parameters, system, point, record, draw, label_counts)
+
+
+@kernel(allocates=False)
+def _write(
+    markov: Ints, parameters: Ints, system: System, point: Point, record: Record, draw: int, label_counts: Floats
+) -> None:
+    for k in range(len(markov)):
+        for t in range(len(point.x) if markov[k, 1] - markov[k, 0] > 2 else 0):
+            label_counts[t, system.labels[k, t]] += 1
+            if system.labels[k, t] == markov[k, 1] - 1:
+                record.changes[draw, k] = t
+    for k in range(len(record.paths)):
+        for t in range(len(point.x)):
+            record.paths[k, draw, t] = point.values[t, parameters[k, 0]]
+    for i in range(point.values.shape[1]):
+        record.firsts[draw, i] = point.values[0, i]
+    for i in range(len(system.hypers)):
+        record.hypers[draw, i] = system.hypers[i]
+    for i in range(len(system.free)):
+        record.free[draw, i] = system.free[i]
+    for i in range(record.constants.shape[1]):
+        record.constants[draw, i] = point.noise[i]

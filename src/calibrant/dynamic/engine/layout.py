@@ -49,6 +49,8 @@ class Record(NamedTuple):
     free: Floats  # (draw, inferred hyperparameter)
     constants: Floats  # (draw, constant): their noise
     changes: Ints  # (draw, Markov parameter): the last step with its last label
+    tallies: Floats  # (draw, move, 2): tries, and the sum of their chances of acceptance
+    log_weights: Floats  # (draw,), when annealing
 
 
 class Layout:
@@ -262,14 +264,16 @@ class Layout:
         shapes = (n, len(self._columns)), (n, len(self.names)), self.n_noises, (2, size, size), (2, size), (7, n + 1)
         return Scratch(*map(np.zeros, shapes))
 
-    def new_record(self, n_draws: int) -> Record:
+    def new_record(self, n_draws: int, n_moves: int, paths: bool = True) -> Record:
         return Record(
-            np.empty((len(self.prior.varying), n_draws, self.n_steps)),
+            np.empty((len(self.prior.varying) * paths, n_draws, self.n_steps)),
             np.empty((n_draws, len(self._columns))),
             np.empty((n_draws, len(self._hypers))),
             np.empty((n_draws, len(self.model.inferred))),
             np.empty((n_draws, self.model.n_constants)),
             np.empty((n_draws, len(self.model.markov)), dtype=np.int64),
+            np.zeros((n_draws, n_moves, 2)),
+            np.zeros(n_draws),
         )
 
     def variables(self, record: Record) -> dict[str, Array]:

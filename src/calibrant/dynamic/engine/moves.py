@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calibrant.core.arrays import Floats
-from calibrant.core.jit import kernel
+from calibrant.core.jit import Function, kernel
 from calibrant.dynamic.engine.blocks import accept_blocks, condition_sites, propose_blocks
 from calibrant.dynamic.engine.density import add_up, kick, observe, trace
 from calibrant.dynamic.engine.records import Heat, Model, Point, Processes, Scratch, Sites, System, Tuning
@@ -33,6 +33,13 @@ class State(NamedTuple):
     scratch: Scratch
 
 
+def spliced(function: Function) -> Function:
+    """A kernel whose code is copied into its caller. Each level of real calls would optimise all below it again."""
+    compiled = kernel(allocates=False)(function)
+    getattr(compiled, "targetoptions", {})["inline"] = "always"
+    return compiled
+
+
 @kernel(allocates=False, inline=True)
 def _copy(source: Floats, destination: Floats, count: int) -> None:
     for i in range(count):
@@ -51,7 +58,7 @@ def _chance(log_ratio: float) -> float:
     return 1.0 if log_ratio >= 0 else math.exp(log_ratio) if log_ratio < 0 else 0.0
 
 
-@kernel(allocates=False, inline=True)
+@spliced
 def _move_paths(model: Model, sites: Sites, size: float, state: State, heat: Heat, rng: np.random.Generator) -> float:
     system, trial, scratch = state.system, state.trial, state.scratch
     white, momentum, energy = trial.white, scratch.momentum, state.point.total[0]
@@ -109,7 +116,7 @@ def _propose_hypers(tuning: Tuning, move: int, old: Floats, new: Floats, rng: np
     return (PROPOSAL_DF + n) / 2 * math.log((PROPOSAL_DF + forth) / (PROPOSAL_DF + back))
 
 
-@kernel(allocates=False, inline=True)
+@spliced
 def settle(
     model: Model, sites: Sites, system: System, point: Point, scratch: Scratch, heat: Heat, from_white: bool
 ) -> None:
@@ -120,7 +127,7 @@ def settle(
     add_up(model.laws, system.laws, point, heat.exact)
 
 
-@kernel(allocates=False, inline=True)
+@spliced
 def _move_hypers(
     model: Model, sites: Sites, tuning: Tuning, move: int, state: State, heat: Heat, rng: np.random.Generator
 ) -> float:
@@ -141,7 +148,7 @@ def _move_hypers(
     return chance
 
 
-@kernel(allocates=False, inline=True)
+@spliced
 def _move_blocks(
     model: Model, sites: Sites, k: int, typical: float, state: State, heat: Heat, rng: np.random.Generator
 ) -> float:
@@ -166,7 +173,7 @@ def _move_blocks(
     return accept_blocks(model, system, point, proposed, trial, lines, k, n_steps, phase, heat.exact, rng)
 
 
-@kernel(allocates=False)
+@spliced
 def step(
     model: Model, sites: Sites, tuning: Tuning, state: State, heat: Heat, tally: Floats, rng: np.random.Generator
 ) -> None:

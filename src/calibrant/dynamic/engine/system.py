@@ -233,7 +233,7 @@ def _eliminate(
                 spare[i] -= precision[i, j] * system.offset[t, j]
         for entry in range(len(entries)):
             pull[entries[entry, 1]] += system.matrix[t, entry] * spare[entries[entry, 0]]
-        sandwich(entries, system.matrix[t], 1, precision, scratch.squares[1])
+        sandwich(entries, system.matrix[t], np.int64(1), precision, scratch.squares[1])
 
 
 @kernel(allocates=False, fast=True, inline=True)

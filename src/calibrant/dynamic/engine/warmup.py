@@ -190,8 +190,8 @@ def _adapt(chains: Sequence[PathChain], nudges: Floats, n_warmup: int, n_jobs: i
         for end in round_ends:
             length, done = max(end - done, 1), end
             runs = map_threads(lambda chain: chain.run(length, 1), chains, n_jobs)  # noqa: B023
-            tally = sum(tallies.sum(axis=0) for _, tallies in runs)
-            hypers += [record.free for record, _ in runs]
+            tally = sum(record.tallies.sum(axis=0) for record in runs)
+            hypers += [record.free for record in runs]
             total = total + tally
             _resize(sampler, np.asarray(tally), gain=1.0 if last else 2.0)
             for chain in () if last else chains:
@@ -215,6 +215,7 @@ def _resize(sampler: Sampler, tally: Floats, gain: float) -> None:
     tries, accepted = tally.T
     excess = (accepted - wanted * tries) / (tries + 2)
     excess[FIRST_RANDOM_STEP:] *= 1.5
+    excess[INDEPENDENT] = 0
     sizes *= np.exp(gain * excess)
     sizes[HAMILTONIAN] = min(sizes[HAMILTONIAN], 1.8)
     sizes[first_block:] = np.clip(sizes[first_block:], 2, 2 * sampler.layout.n_steps)

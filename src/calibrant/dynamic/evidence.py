@@ -1,0 +1,150 @@
+"""The evidence: the probability of the data under a prior, for comparing transitions.
+
+Hyperparameters are drawn from a heavy-tailed fit to their posterior, and paths from the sampler's Gaussian
+stand-in. Where that alone gives uneven weights, each draw is annealed towards the true posterior (Neal, 2001).
+The estimate is unbiased, and its draws are independent, so their scatter gives its error.
+"""
+
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from calibrant.core.arrays import Floats
+from calibrant.core.errors import CalibrantWarning, InputError
+from calibrant.core.rng import RngLike, as_seed
+from calibrant.core.threads import map_threads
+from calibrant.dynamic.engine.chain import PathChain
+from calibrant.dynamic.engine.warmup import warmed_chains, without_hypers
+from calibrant.dynamic.observations.base import Observation
+from calibrant.dynamic.prior import JointPrior, read_series
+from calibrant.dynamic.transition import as_hyper
+
+_N_CHAINS, _N_PILOT_DRAWS = 4, 150
+_DF = 4.0
+_FIRST_BATCH = 200
+_MOST_STEP_UPDATES = 3 * 10**7  # the budget, in steps of the series
+_MOST_DRAWS = 10**6
+_EVEN_ENOUGH = 0.25  # the effective share of the draws at which annealing need not slow down
+_FEWEST_EFFECTIVE = 30
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The log marginal likelihood of a series.
+
+    Attributes:
+        log: Its natural logarithm.
+        error: The Monte Carlo standard error of ``log``; infinite if the draws were too uneven to tell.
+    """
+
+    log: float
+    error: float
+
+    @property
+    def log10(self) -> float:
+        return self.log / math.log(10)
+
+    @property
+    def log10_error(self) -> float:
+        return self.error / math.log(10)
+
+
+def evidence(
+    data: Any,
+    prior: JointPrior,
+    model: Observation,
+    *,
+    times: ArrayLike | str | None = None,
+    error: float = 0.02,
+    n_jobs: int = 1,
+    rng: RngLike = None,
+) -> Evidence:
+    """Estimate the evidence. The arguments are those of ``infer``, and:
+
+    Args:
+        error: The standard error to aim for, in natural logarithms. The work has a budget, so read the
+            result's own ``error``.
+
+    Warns:
+        CalibrantWarning: If the budget ran out before the error could be estimated.
+    """
+    if not isinstance(as_hyper("error", error, "(0, inf)"), float):
+        raise InputError(f"error must be a positive number, not {error!r}.")
+    series = read_series(data, prior, model, times)
+    with model.running():
+        chains = warmed_chains(series, prior, model, _N_CHAINS, as_seed(rng), n_jobs=n_jobs)
+        log_weights = _weigh(chains, error, n_jobs)
+    n_effective = _effective(log_weights)
+    log = float(np.logaddexp.reduce(log_weights) - math.log(len(log_weights)))
+    if n_effective < _FEWEST_EFFECTIVE:
+        message = (
+            f"The evidence rests on only {n_effective:.0f} effective draws, so it may be far too low. "
+            "Compare models on a shorter stretch of the series, or fix some hyperparameters."
+        )
+        warnings.warn(message, CalibrantWarning, stacklevel=2)
+        return Evidence(log, math.inf)
+    return Evidence(log, _error(log_weights))
+
+
+def _weigh(chains: Sequence[PathChain], error: float, n_jobs: int) -> Floats:
+    sampler = chains[0].sampler
+    layout = sampler.layout
+    pilot = np.concatenate(map_threads(lambda chain: chain.run(_N_PILOT_DRAWS, 1).free, chains, n_jobs))
+    centre = pilot.mean(axis=0)
+    root = np.linalg.cholesky((pilot - centre).T @ (pilot - centre) / len(pilot) + 1e-20 * np.eye(len(centre)))
+    sampler.tuning = without_hypers(sampler.tuning)
+
+    def batch(n_draws: int, n_turns: int) -> Floats:
+        def work(chain: PathChain) -> Floats:
+            free, log_density = _student_draws(centre, root, -(-n_draws // len(chains)), chain.rng)
+            return chain.anneal(free, _heats(n_turns, layout.switches)) - log_density
+
+        log_weights = np.concatenate(map_threads(work, chains, n_jobs))
+        return np.where(np.isnan(log_weights), -np.inf, log_weights)
+
+    # Slow the annealing down until the weights are even, or until that no longer helps them.
+    budget = max(_MOST_STEP_UPDATES // layout.n_steps, 30 * _FIRST_BATCH)
+    n_turns, share = 8 if layout.switches else 1, 0.0
+    while 6 * n_turns * _FIRST_BATCH <= budget:
+        before, share = share, _effective(batch(_FIRST_BATCH, n_turns)) / _FIRST_BATCH
+        if share > _EVEN_ENOUGH or (_EVEN_ENOUGH / 2 < share < 1.3 * before):
+            break
+        n_turns *= 3
+    # Fresh draws, since those that settled the schedule looked even by selection.
+    log_weights, most = batch(_FIRST_BATCH, n_turns), min(budget // n_turns, _MOST_DRAWS)
+    while len(log_weights) < most and (_error(log_weights) > error or _effective(log_weights) < 3 * _FEWEST_EFFECTIVE):
+        wanted = len(log_weights) * min(max(1.1 * (_error(log_weights) / error) ** 2 - 1, 0.25), 20)
+        log_weights = np.append(log_weights, batch(int(min(wanted, most - len(log_weights))), n_turns))
+    return log_weights
+
+
+def _heats(n_turns: int, switches: bool) -> Floats:
+    """Without labels, the sites' posterior is drawn exactly. With them, most turns are spent on reaching it."""
+    n_sites = n_turns * 3 // 4 if switches else 0
+    sites = [((turn / n_sites) ** 3, 0.0) for turn in range(1, n_sites + 1)]
+    return np.array(sites + [(1.0, turn / (n_turns - n_sites)) for turn in range(1, n_turns - n_sites + 1)])
+
+
+def _student_draws(centre: Floats, root: Floats, n_draws: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Multivariate Student t draws, and their log density."""
+    n = len(centre)
+    standard = rng.standard_normal((n_draws, n)) / np.sqrt(rng.chisquare(_DF, (n_draws, 1)) / _DF)
+    constant = math.lgamma((_DF + n) / 2) - math.lgamma(_DF / 2) - n / 2 * math.log(_DF * math.pi)
+    log_density = constant - np.log(np.diag(root)).sum() - (_DF + n) / 2 * np.log1p((standard**2).sum(axis=1) / _DF)
+    return centre + standard @ root.T, log_density
+
+
+def _effective(log_weights: Floats) -> float:
+    if not np.isfinite(log_weights.max()):
+        return 0.0
+    weights = np.exp(log_weights - log_weights.max())
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
+def _error(log_weights: Floats) -> float:
+    return math.sqrt(max(1 / max(_effective(log_weights), 1.0) - 1 / len(log_weights), 0.0))
