@@ -163,7 +163,7 @@ def _excel(content: bytes) -> Cells:
     from python_calamine import CalamineWorkbook
 
     book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-    sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+    sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names}
     used = [name for name, sheet in sheets.items() if sheet.height]
     if len(used) > 1:
         raise InputError(f"it has the sheets {listing(map(repr, used))}. Save the one that you mean on its own.")
