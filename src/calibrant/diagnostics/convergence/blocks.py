@@ -81,7 +81,8 @@ class Block:
 
     def indicator(self, probability: float) -> Floats:
         """1 where a draw is at most the quantile. If every draw is, then where it is below."""
-        quantile = self.quantile(probability)
+        # No draw lies between the quantile and the one below it, and interpolating could round up to the next.
+        quantile = self.ordered[:, int(probability * (self.ordered.shape[1] - 1) * (1 + _ROUNDING))]
         quantile = np.minimum(quantile, np.nextafter(self.ordered[:, -1], -np.inf))
         out = self._work[3].reshape(self.values.shape)
         return np.less_equal(self.values, quantile[:, None, None], out=out)

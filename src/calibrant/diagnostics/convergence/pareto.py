@@ -68,7 +68,7 @@ def _fit_rows(excesses: Floats, work: Floats, fits: Floats) -> None:
             thetas[point] = 1 + (1 - math.sqrt(n_grid / (point + 0.5))) / (3 * quartile)
             logs[point], products[point] = 0.0, 1.0
         # One logarithm serves as many factors as cannot overflow or vanish together.
-        run = 1 + int(600 / (10 + math.log(2 - thetas[0])))
+        run = int(720 / (20 + math.log(2 - thetas[0])))
         for index in range(length):
             excess = tail[index] / largest
             for point in range(n_grid):

@@ -17,7 +17,7 @@ from calibrant.diagnostics.convergence.ordering import score_table
 from calibrant.diagnostics.convergence.psis import psis
 from calibrant.diagnostics.convergence.summary import Scalars
 
-_CLUSTER_LEVEL = 0.05
+_CLUSTER_LEVELS = (0.02, 0.2)  # how often chance may give a clear cluster, and a hint of one
 _MOST_DIVERGENCES_USED = 200
 _MOST_PLACES_NAMED = 3
 _CLEAR_CORRELATION = 0.5
@@ -57,8 +57,8 @@ def sampler_findings(scalars: Scalars, chains: Mapping[str, Array], limits: Limi
         yield from _approximation(draws.sample_stats["log_importance_ratio"])
 
 
-def divergence_shifts(draws: Draws) -> tuple[Floats, float]:
-    """Each scalar's mean normal score at the divergences, and the size that chance rarely gives any of them."""
+def divergence_shifts(draws: Draws) -> tuple[Floats, list[float]]:
+    """Each scalar's mean normal score at the divergences, and the sizes that make a cluster and a hint."""
     diverging = draws.sample_stats["diverging"]
     # A stuck chain diverges many times at one place, which is one piece of evidence.
     starts = np.flatnonzero(diverging & ~np.pad(diverging[:, :-1], ((0, 0), (1, 0))))
@@ -67,14 +67,15 @@ def divergence_shifts(draws: Draws) -> tuple[Floats, float]:
     for block in blocks_of(draws.variables.values()):
         for ordered, values in zip(block.ordered, block.values.reshape(block.ordered.shape)[:, starts], strict=True):
             shifts.append(scores[ordered.searchsorted(values) + ordered.searchsorted(values, "right") - 1].mean())
-    return np.array(shifts), -NormalDist().inv_cdf(_CLUSTER_LEVEL / 2 / len(shifts)) / math.sqrt(starts.size)
+    sizes = [-NormalDist().inv_cdf(level / 2 / len(shifts)) / math.sqrt(starts.size) for level in _CLUSTER_LEVELS]
+    return np.array(shifts), sizes
 
 
 def _divergences(scalars: Scalars, counts: Array) -> Finding:
     count, total = int(counts.sum()), scalars.draws.n_chains * scalars.draws.n_draws
     message = f"{count:,} of {total:,} iterations diverged, in {scalars.name_chains(counts.nonzero()[0])}."
     advice = "Raise the target acceptance rate to 0.95 or more. If they remain, look for a funnel or a hard boundary."
-    shifts, threshold = divergence_shifts(scalars.draws)
+    shifts, (threshold, hint) = divergence_shifts(scalars.draws)
     sizes = np.abs(shifts)
     clearest = np.argsort(-sizes, kind="stable")[:_MOST_PLACES_NAMED]
     clearest = clearest[sizes[clearest] >= max(min(threshold, sizes.max()), 0.75 * sizes.max())]
@@ -82,7 +83,7 @@ def _divergences(scalars: Scalars, counts: Array) -> Finding:
     label = scalars.label(clearest[0])
     if sizes.max() > threshold:
         message += f" They gather where {listing(places)}."
-    elif sizes.max() > threshold / 2:
+    elif sizes.max() > hint:
         message += f" They lean towards where {places[0]}, though that could be chance."
     else:
         return Finding("divergences", "fail", f"{message} They gather in no one variable.", advice, None, count, 0)
