@@ -120,8 +120,3 @@ def test_a_bin_that_no_row_reaches_can_still_be_simulated():
 def test_a_selection_that_names_no_measurements_defines_no_simulator(data, selection):
     with pytest.raises(NoSimulatorError, match="from_cut"):
         observed(data, selection)
-
-
-def test_a_prior_that_expects_too_many_objects_is_refused_at_once():
-    with pytest.raises(NoSimulatorError, match="past the limit"):
-        simulator_for(Model(TEMPLATE, GammaRates(1, 1e-12)), 40)

@@ -16,3 +16,6 @@ from .maximum_likelihood import Bootstrap as Bootstrap
 from .maximum_likelihood import Optimum as Optimum
 from .maximum_likelihood import bootstrap as bootstrap
 from .maximum_likelihood import optimize as optimize
+from .fit import PopulationFit as PopulationFit
+from .infer import infer as infer
+from .pipeline import pipeline as pipeline

@@ -251,13 +251,6 @@ class Selection:
         return f"<Selection: {'; '.join(steps)}>"
 
 
-def require_selection(selection: object) -> Selection | None:
-    """Refuse bare values, which do not say what they act on."""
-    if selection is not None and not isinstance(selection, Selection):
-        raise InputError(f"selection must be Selection(on_truth=...) or Selection(on_measurement=...). {_WHICH}")
-    return selection
-
-
 def _on_truth(acts_on: object) -> bool:
     if acts_on not in ("truth", "measurement"):
         raise InputError(f"Say what the selection acts on: acts_on='truth' or acts_on='measurement'. {_WHICH}")

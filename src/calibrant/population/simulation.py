@@ -64,7 +64,7 @@ class GaussianInstrument:
 
     def observe(self, truth: Truth, masses: Floats, n_objects: int, rng: np.random.Generator) -> Likelihoods:
         n_rows = max(n_objects, 1)
-        if n_rows == len(self._own_rows):
+        if n_rows == self.weights.sum() == len(self._own_rows):
             like = self.template.take(self._own_rows)
         else:
             like = self.template.take(_choose(self.weights, n_rows, rng))
@@ -179,8 +179,30 @@ class Simulator:
         masses = truth["rates"] if model.has_rates else truth["fractions"] * (truth["total"] if model.has_total else 1)
         masses, n_objects = self._surviving(masses, truth), self.n_objects
         if model.has_rates or model.has_total:
-            n_objects = int(rng.poisson(np.sum(masses * self.instrument.recorded(truth))))
+            expected = float(np.sum(masses * self.instrument.recorded(truth)))
+            n_objects = int(rng.poisson(self.require_feasible(expected)))
         return self.instrument.observe(truth, masses, n_objects, rng)
+
+    @property
+    def typical_size(self) -> float:
+        """The size of a catalogue from the prior."""
+        model = self.model
+        if not isinstance(model.form, RateForm):
+            return self.n_objects
+        exposure = model.exposure.reshape(model.bins.n_bins, -1).mean(axis=1)
+        if (beta := model.detection.beta) is not None:
+            exposure = exposure * beta[0] / beta.sum(axis=0)
+        return float(exposure @ (model.form.shapes / model.form.rates))
+
+    def require_feasible(self, size: float) -> float:
+        """Refuse a catalogue too large to simulate."""
+        one_by_one = isinstance(self.instrument, GaussianInstrument | CutInstrument)
+        if size > (most := MAX_SIMULATED_OBJECTS if one_by_one else MAX_SIMULATED_COUNTS):
+            raise NoSimulatorError(
+                f"A simulated catalogue would hold about {size:.3g} objects, past the limit of {most:,}.",
+                "Simulate fewer objects. Under a wide prior on rates, calibrate with posterior=True.",
+            )
+        return size
 
     def _surviving(self, masses: Floats, truth: Truth) -> Floats:
         """What reaches the instrument, in each column."""
@@ -216,23 +238,7 @@ def simulator_for(model: Model, n_objects: int, fractions: Floats | None = None)
         instrument = GaussianInstrument(measured, model.data.weights, bins, boxes)
     else:
         instrument = TableInstrument(_row_chances(model, fractions), bins, model.slopes)
-    most = MAX_SIMULATED_OBJECTS if isinstance(measured, GaussianMeasurements) else MAX_SIMULATED_COUNTS
-    if (size := typical_size(model, n_objects)) > most:
-        raise NoSimulatorError(
-            f"A simulated catalogue would hold about {size:.3g} objects, past the limit of {most:,}.",
-            "Use a narrower prior on the rates, or fewer objects, or calibrate with posterior=True.",
-        )
     return Simulator(model, instrument, n_objects)
-
-
-def typical_size(model: Model, n_objects: int) -> float:
-    """The size of a simulated catalogue, which for rates is set by the prior."""
-    if not isinstance(model.form, RateForm):
-        return n_objects
-    exposure = model.exposure.reshape(model.bins.n_bins, -1).mean(axis=1)
-    if (beta := model.detection.beta) is not None:
-        exposure = exposure * beta[0] / beta.sum(axis=0)
-    return float(exposure @ (model.form.shapes / model.form.rates))
 
 
 def _cut_of(model: Model) -> Cut | None:

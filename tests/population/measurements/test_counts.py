@@ -23,6 +23,8 @@ def test_a_finer_response_is_averaged(cell_table):
     fine = np.arange(16.0).reshape(2, 8) / 100
     data = Likelihoods.from_counts([1, 2], fine, BINS, grid=Bins.linear(0, 1, 8))
     np.testing.assert_allclose(data.table, [[0.015, 0.055], [0.095, 0.135]])
+    fine[1] = 0.5 - fine[0]
+    data = Likelihoods.from_counts([1, 2], fine, BINS, grid=Bins.linear(0, 1, 8))
     np.testing.assert_allclose(cell_table(data), fine)
     np.testing.assert_allclose(data.efficiency_on(cells=True), fine.sum(axis=0))
 
