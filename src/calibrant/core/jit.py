@@ -18,7 +18,8 @@ import numba
 import numpy as np
 from numba.core import caching, types
 from numba.core.dispatcher import Dispatcher
-from numba.extending import overload_method
+from numba.core.typing import templates
+from numba.extending import lower_builtin
 
 from calibrant.core.compiling import announce_compilation
 
@@ -79,20 +80,29 @@ def _record_source(function: Callable[..., Any]) -> None:
 
 @functools.cache
 def _enable_method(name: str) -> None:
-    def resolve(self: Any, *arguments: Any) -> Callable[..., Any] | None:
-        method = getattr(self.instance_class, name, None)
-        if not isinstance(method, Dispatcher):
-            return None
+    """Let kernels call this method on any named tuple that has it, and leave fields of the same name alone."""
+    method_key = (types.BaseNamedTuple, name)
 
-        def call(self: Any, *arguments: Any) -> Any:
-            return method(self, *arguments)
+    class Call(templates.AbstractTemplate):  # type: ignore[misc]
+        key = method_key
 
-        # Cached machine code is linked by name, so two methods must not share one.
-        call.__qualname__ = f"call.{method.py_func.__module__}.{method.py_func.__qualname__}"
-        return call
+        def generic(self, arguments: Any, keywords: Any) -> Any:
+            method = types.Dispatcher(getattr(self.this.instance_class, name))
+            return method.get_call_type(self.context, (self.this, *arguments), keywords).as_method()
 
-    options = {"forceinline": True, "_nrt": False, "no_cfunc_wrapper": True}
-    overload_method(types.BaseNamedTuple, name, jit_options=options)(resolve)
+    @templates.infer_getattr
+    class Lookup(templates.AttributeTemplate):  # type: ignore[misc]
+        key = types.BaseNamedTuple
+
+        def generic_resolve(self, kind: Any, attribute: str) -> Any:
+            is_kernel = attribute == name and isinstance(getattr(kind.instance_class, name, None), Dispatcher)
+            return types.BoundFunction(Call, kind) if is_kernel else None
+
+    @lower_builtin(method_key, types.BaseNamedTuple, types.VarArg(types.Any))  # type: ignore[untyped-decorator]
+    def call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        compiled = getattr(signature.args[0].instance_class, name).overloads[tuple(signature.args)]
+        context.add_linking_libs([compiled.library])
+        return context.call_internal(builder, compiled.fndesc, compiled.signature, arguments)
 
 
 class _KernelCache(caching.NullCache):  # type: ignore[misc]
