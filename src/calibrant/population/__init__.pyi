@@ -1,5 +1,14 @@
 from .bins import Bins as Bins
+from .exact import ExactPosterior as ExactPosterior
+from .exact import exact_posterior as exact_posterior
+from .fit import PopulationFit as PopulationFit
+from .infer import infer as infer
 from .likelihoods import Likelihoods as Likelihoods
+from .maximum_likelihood import Bootstrap as Bootstrap
+from .maximum_likelihood import Optimum as Optimum
+from .maximum_likelihood import bootstrap as bootstrap
+from .maximum_likelihood import optimize as optimize
+from .pipeline import pipeline as pipeline
 from .priors.base import Prior as Prior
 from .priors.logistic import LogisticGaussianProcess as LogisticGaussianProcess
 from .priors.logistic import LogisticNormal as LogisticNormal
@@ -10,12 +19,3 @@ from .priors.trees import DirichletTree as DirichletTree
 from .priors.trees import GeneralizedDirichlet as GeneralizedDirichlet
 from .priors.trees import PolyaTree as PolyaTree
 from .selection import Selection as Selection
-from .exact import ExactPosterior as ExactPosterior
-from .exact import exact_posterior as exact_posterior
-from .maximum_likelihood import Bootstrap as Bootstrap
-from .maximum_likelihood import Optimum as Optimum
-from .maximum_likelihood import bootstrap as bootstrap
-from .maximum_likelihood import optimize as optimize
-from .fit import PopulationFit as PopulationFit
-from .infer import infer as infer
-from .pipeline import pipeline as pipeline

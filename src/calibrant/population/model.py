@@ -20,7 +20,8 @@ from calibrant.core.errors import InputError, counted, listing
 from calibrant.population.bins import Bins
 from calibrant.population.likelihoods import Block, Likelihoods
 from calibrant.population.priors.base import Form, Prior, softmax
-from calibrant.population.priors.rates import RateForm
+from calibrant.population.priors.rates import GammaRates, RateForm
+from calibrant.population.priors.trees import Dirichlet
 from calibrant.population.selection import Detection, Selection
 from calibrant.population.tiles import Tiles, join_tiles, log_likelihood, tile_rows
 
@@ -156,6 +157,25 @@ class Model:
                 rows = self.data.weights[self.data.weights > 0] @ np.log(means[self.data.weights > 0])
         expected = self.exposure @ detected
         return float(rows - (expected if self.has_rates or self.has_total else self.data.n_objects * np.log(expected)))
+
+
+def checked_model(data: Likelihoods, prior: Prior | None, selection: Selection | None) -> Model:
+    """The flat model of a user's arguments, or an error that says which is wrong."""
+    if not isinstance(data, Likelihoods):
+        raise InputError(
+            f"data must be Likelihoods, not a {type(data).__name__}. Build them with "
+            "Likelihoods.from_gaussian(values, errors, bins), from_table(table, bins) or another from_ method."
+        )
+    if not isinstance(prior, Prior | None):
+        raise InputError(f"prior must be a population prior, such as Dirichlet(1.0), not {prior!r}.")
+    if not isinstance(selection, Selection | None):
+        raise InputError("selection must be Selection(on_truth=...) or Selection(on_measurement=...), to say which.")
+    model = Model(data, prior or Dirichlet(), selection and selection.on(data.bins))
+    if data.bins.n_bins == 1 and not isinstance(model.prior, GammaRates):
+        raise InputError("A single bin holds the whole population. Use at least 2 bins, or GammaRates for its rate.")
+    if not model.exposure.any():
+        raise InputError("The selection is zero in every bin, so nothing could have been detected.")
+    return model
 
 
 def cell_shares(slopes: Floats, bins: Bins) -> Floats:

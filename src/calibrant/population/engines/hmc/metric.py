@@ -1,0 +1,84 @@
+"""The fast sampler's metric, from the curvature of the posterior at a few draws.
+
+The mean Hessian is known well from a handful of points, where a covariance would need thousands. It misses what
+walls and long tails do, so those two are read from the spread of the draws.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from calibrant.core.arrays import Floats
+from calibrant.population import lanes
+from calibrant.population.engines.hmc.step import Tuning
+from calibrant.population.posterior.charts import LinearChart
+from calibrant.population.posterior.density import Table, add_curvature
+from calibrant.population.posterior.space import Space
+
+DURATION = 2.0  # a little over a quarter of an orbit, so that successive draws lean apart
+MAX_STEPS = 1000
+WALL = 2.0
+SOFT = 0.3
+TINY = 0.5
+
+
+def tune(space: Space, table: Table, draws: Floats) -> tuple[Space, Tuning]:
+    """The tuning for ``(draw, coordinate)`` positions, and the space with its prior softened to match."""
+    chart, size = space.chart, draws.shape[1]
+    if isinstance(chart, LinearChart):
+        # The softened part of a sparse prior curves the wrong way, and its effect shows in the spread instead.
+        convex = replace(space, chart=chart._replace(exponents=chart.exponents.clip(0)))
+        precision, squared_forces = _mean_curvature(convex, table, draws)
+        n_walls = len(chart.units)
+        chart, tiny, reach = _at_the_walls(chart, draws[:, :n_walls], (np.diag(precision) + squared_forces)[:n_walls])
+        precision[np.diag_indices(n_walls)] += WALL / reach**2
+        space, walls = replace(space, chart=chart), (chart.exponents, chart.softening, tiny)
+    else:
+        precision, walls = _mean_curvature(space, table, draws)[0], (np.empty(0),) * 3
+
+    scales = np.sqrt(np.abs(np.diag(precision)).clip(1e-12))
+    stiffness, axes = np.linalg.eigh(precision / scales[:, None] / scales)
+    # No direction is wider than its prior allows, and no prior here is much wider than a unit of its coordinate.
+    stiffness = np.maximum(np.abs(stiffness), _least_stiffness(space, axes / scales[:, None]))
+    root = np.sqrt(stiffness)[:, None] * axes.T * scales
+    widest = 1.0
+    if len(draws) > size / 2:
+        variances, directions = np.linalg.eigh(np.cov(root @ draws.T).reshape(size, size))
+        # Chance alone spreads the eigenvalues this far. Going halfway to the rest suits both the bulk and the tails.
+        widths = np.sqrt(np.maximum(variances / (1 + np.sqrt(size / len(draws))) ** 2, 1.0))
+        root, widest = (directions / np.sqrt(widths)).T @ root, float(widths[-1])
+    inverse = np.linalg.inv(root)
+    matrices = lanes.padded(root), lanes.padded(inverse @ inverse.T)
+    return space, Tuning(*matrices, DURATION * np.sqrt(widest), MAX_STEPS, *walls)
+
+
+def _mean_curvature(space: Space, table: Table, draws: Floats) -> tuple[Floats, Floats]:
+    """Minus the mean Hessian, and the squared force at one of the draws."""
+    size = draws.shape[1]
+    points = np.array(draws[:: -(-len(draws) // int(np.clip(400 // size, 8, 24)))])
+    curvature, gradients = np.zeros((size, size)), np.zeros((2, size))
+    add_curvature(space.posterior(table), points, gradients, curvature)
+    return (curvature + curvature.T) / 2, gradients[0] ** 2
+
+
+def _least_stiffness(space: Space, directions: Floats) -> Floats:
+    """A floor under the curvature of each direction, against noise that would leave it unbounded."""
+    free = directions[len(space.chart.units) :] if isinstance(space.chart, LinearChart) else directions
+    return np.asarray(np.maximum(_LEAST * (free**2).sum(axis=0), 1e-12))
+
+
+_LEAST = 0.02
+
+
+def _at_the_walls(chart: LinearChart, masses: Floats, stiffness: Floats) -> tuple[LinearChart, Floats, Floats]:
+    """The softened chart, the masses that count as tiny, and how far each mass reaches from its wall."""
+    leeway = 1 / np.sqrt(np.abs(stiffness).clip(1e-12))  # how far a mass can move alone
+    mean, sparse = masses.mean(axis=0).clip(1e-100), chart.exponents < 0
+    tail = masses.var(axis=0) / mean  # the scale of a Gamma's tail, whatever its shape
+    # A sparse bin may have spent all these draws at the wall, so its leeway is a floor.
+    tail = np.where(sparse, np.maximum(tail, np.minimum(leeway, 3.0)), tail)
+    softening = np.where(sparse, SOFT * tail, 0.1 * mean)
+    # All tiny masses are redrawn at once, so together they must change the likelihood little.
+    crowd = max(1.0, np.sqrt(np.sum((chart.exponents + 1) * (mean < 3 * tail), where=sparse)) / 2)
+    tiny = np.where(sparse, TINY * np.minimum(leeway, tail) / crowd, 0.0)
+    return chart._replace(softening=softening), tiny, mean + tail

@@ -1,0 +1,127 @@
+"""Warm-up for the fast sampler: short stages on the stand-in alone, each tuned on the draws of the last."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from calibrant.core.arrays import Floats
+from calibrant.core.rng import stream
+from calibrant.core.threads import map_threads
+from calibrant.population import lanes
+from calibrant.population.engines.base import Run
+from calibrant.population.engines.hmc.chain import HmcChain
+from calibrant.population.engines.hmc.metric import tune
+from calibrant.population.model import Model
+from calibrant.population.posterior.compression import compress, exact_table, group_rows
+from calibrant.population.posterior.space import Space
+from calibrant.population.priors.trees import TreeForm
+
+STAGES = (8, 16, 40)  # steps of each chain
+LAST_STAGE = 16  # only the step size adapts
+MAX_EXTRA_STAGES = 4
+# The sd of the stand-in's error in the log likelihood that is worth no more rows. It costs 15% of the proposals.
+TOLERATED_ERROR = 0.3
+_N_ERRORS = 16
+_FLOOR = 0.1  # in the masses a lone object's force is 1 / x, so it stops growing at a tenth of the usual x
+_GOOD_AUTOCORRELATION_TIME = 3.0
+
+
+class Warm(NamedTuple):
+    """Chains that are ready to draw, and what warm-up found."""
+
+    chains: list[HmcChain]
+    thin: int
+    n_warmup: int
+    stand_in_error: float
+
+
+def warm_up(model: Model, run: Run) -> Warm:
+    """Tune the sampler to a model. Without ``n_warmup``, stages are added while the chains mix too slowly to tell."""
+    planned, tuner = run.settings.n_warmup, _Tuner(model, run)
+    lengths = [max(2, length * planned // sum(STAGES)) for length in STAGES] if planned else list(STAGES)
+    for length in lengths[:-1]:
+        tuner.run_stage(length)
+    for extra in range(1 if planned else 1 + MAX_EXTRA_STAGES):
+        tuner.improve_stand_in()
+        tuner.run_stage(lengths[-1] * 2**extra)
+        time = autocorrelation_time(tuner.draws)
+        if tuner.draws.shape[1] > 8 * time:
+            break
+    error = tuner.stand_in_error()
+    if error > TOLERATED_ERROR:
+        error = tuner.improve_stand_in()
+    chains, judge = tuner.run_stage(LAST_STAGE, gain=0.4), exact_table(model.tiles, len(tuner.x))
+    for chain in chains:
+        chain.judge, chain.step_size = judge, tuner.step_size
+    map_threads(lambda chain: chain.step(3), chains, run.n_jobs)  # from the stand-in's posterior to the exact one
+    return Warm(chains, int(np.ceil(time / _GOOD_AUTOCORRELATION_TIME)), tuner.n_steps, error)
+
+
+def moves_in_masses(model: Model) -> bool:
+    """Whether the prior is simple enough in the masses themselves to move in them."""
+    return model.has_rates or (isinstance(model.form, TreeForm) and model.form.is_dirichlet)
+
+
+def autocorrelation_time(draws: Floats) -> float:
+    """A rough time for the slowest coordinate of ``(chain, draw, coordinate)``, from the jumps of its ranks."""
+    flat = draws.reshape(-1, draws.shape[2])
+    ranks = np.empty(flat.shape)
+    np.put_along_axis(ranks, np.argsort(flat, axis=0), np.linspace(0, 12**0.5, len(flat))[:, None], axis=0)
+    jumps = np.mean(np.diff(ranks.reshape(draws.shape), axis=1) ** 2, axis=(0, 1))
+    return float(np.clip(4 / jumps.min() - 1, 1, draws.shape[1]))
+
+
+class _Tuner:
+    """The state of a warm-up. ``draws`` are the last stage's, in the coordinates of ``space``."""
+
+    def __init__(self, model: Model, run: Run) -> None:
+        self.model, self.n_jobs, self.rng = model, run.n_jobs, stream(run.seed, 0)
+        self.generators = [stream(run.seed, 1, chain) for chain in range(run.settings.n_chains)]
+        self.space = Space.rough(model, moves_in_masses(model))
+        self.draws = np.tile(self.space.start, (len(self.generators), 1, 1))
+        self.step_size, self.n_steps = 0.3 / len(self.space.start) ** 0.25, 0
+        self.x = self.space.intensities(self.space.start[None])[0].clip(1e-100)
+        self._compress(max(128, lanes.whole_runs(3 * model.bins.n_bins)))
+
+    def run_stage(self, length: int, gain: float = 1.0) -> list[HmcChain]:
+        """Tune on the last stage's draws, and go on from where it ended."""
+        settled, table = self._settled(), self.stand_in.table
+        space, moved = self.space.recentred(settled, self.x, self.stand_in)
+        self.space, tuning = tune(space, table, moved if self.n_steps else moved[:1])
+        ends = moved.reshape(len(self.generators), -1, moved.shape[1])[:, -1]
+        chains = [
+            HmcChain(self.space, table, table, tuning, self.step_size, end.copy(), generator)
+            for end, generator in zip(ends, self.generators, strict=True)
+        ]
+        kept = map_threads(lambda chain: chain.step(length, gain=gain), chains, self.n_jobs)
+        self.draws, self.n_steps = np.stack(kept)[..., : moved.shape[1]], self.n_steps + length
+        self.step_size = float(np.exp(np.mean(np.log([chain.step_size for chain in chains]))))
+        return chains
+
+    def improve_stand_in(self) -> float:
+        """Centre the stand-in on the draws, and give it rows until it is close to the table. Returns its error."""
+        self.x = self.space.intensities(self._settled()).mean(axis=0).clip(1e-100)
+        self._compress()
+        while (error := self.stand_in_error()) > TOLERATED_ERROR and self._more_rows_would_pay():
+            self._compress(3 * self.groups.count)
+        return error
+
+    def stand_in_error(self) -> float:
+        """The sd, over some of the draws, of the stand-in's error in the log likelihood."""
+        if self.groups.count == self.model.tiles.weights.size:
+            return 0.0
+        settled, work = self._settled(), lanes.aligned_zeros(lanes.whole_runs(len(self.x)))
+        exact = exact_table(self.model.tiles, len(self.x))
+        points = self.space.intensities(settled[:: -(-len(settled) // _N_ERRORS)])
+        return float(np.std([exact.value(x, work) - self.stand_in.table.value(x, work) for x in points]))
+
+    def _more_rows_would_pay(self) -> bool:
+        return self.groups.count < min(self.model.tiles.weights.size, 4096)
+
+    def _compress(self, n_groups: int | None = None) -> None:
+        if n_groups is not None:
+            self.groups = group_rows(self.model.tiles, self.x, self.model.exposure, n_groups, self.rng)
+        self.stand_in = compress(self.model.tiles, self.groups, self.x, _FLOOR * moves_in_masses(self.model))
+
+    def _settled(self) -> Floats:
+        return self.draws[:, self.draws.shape[1] // 4 :].reshape(-1, self.draws.shape[2])
