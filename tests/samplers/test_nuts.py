@@ -6,7 +6,7 @@ from scipy import special
 
 import calibrant as cb
 from calibrant.samplers import nuts, sample
-from calibrant.samplers.metric import diagonal_metric, fisher_metric, stretch
+from calibrant.samplers.metric import Metric, diagonal_metric, fisher_metric, stretch
 from calibrant.samplers.targets import python_targets
 from tests.samplers.densities import codes, funnel, gaussian, largest_error, log_gamma, rotated
 
@@ -104,3 +104,37 @@ def test_windows_fill_the_warm_up(n_warmup):
     windows = nuts._windows(n_warmup)
     assert sum(windows) == n_warmup
     assert all(length > 0 for length in windows)
+
+
+def geweke(bend):
+    """Poisson counts with Gamma rates, in log rates. ``bend`` may corrupt the log density."""
+    shapes = np.array([1.0, 3.0])
+    metric = Metric(np.array([0.8, 0.5]), np.array([[0.6, 0.8]]), np.array([1.7]))
+
+    def resimulate(params, rng):
+        return rng.poisson(np.exp(params["x"]))
+
+    def simulate(rng):
+        params = {"x": np.log(rng.gamma(shapes))}
+        return params, resimulate(params, rng)
+
+    def step(params, counts, rng):
+        def log_density(x):
+            with np.errstate(over="ignore"):
+                return np.sum((shapes + counts) * x - 2 * np.exp(x)), shapes + counts - 2 * np.exp(x)
+
+        with python_targets(bend(log_density), 2) as make_target:
+            return {"x": nuts.step(make_target(), params["x"], nuts.Tuning(metric, 0.6, 3), rng)}
+
+    return cb.geweke(simulate, resimulate, step, n_chains=100, n_steps=100, alpha=1e-3, rng=0)
+
+
+@pytest.mark.slow
+def test_a_step_is_exact_with_a_poor_metric_and_a_shallow_tree():
+    """The false-alarm rate is 0.001."""
+    geweke(lambda log_density: log_density).require_pass()
+
+
+@pytest.mark.slow
+def test_geweke_catches_a_step_whose_energies_forget_the_density():
+    assert geweke(lambda log_density: lambda x: (0.0, log_density(x)[1])).verdict == "fail"

@@ -17,12 +17,12 @@ from calibrant.core.errors import CalibrantWarning, InputError
 from calibrant.core.findings import Finding, worst_first
 from calibrant.core.jit import kernel
 from calibrant.population.bins import Bins
-from calibrant.population.flat import flat_findings, flat_model, require_bounded
+from calibrant.population.flat import flat_findings, require_bounded
 from calibrant.population.likelihoods import Likelihoods
-from calibrant.population.model import Model
+from calibrant.population.model import Model, checked_model
 from calibrant.population.priors.base import Prior
 from calibrant.population.priors.rates import RateForm
-from calibrant.population.priors.trees import Dirichlet, TreeForm
+from calibrant.population.priors.trees import TreeForm
 from calibrant.population.selection import Selection
 from calibrant.population.tiles import Tiles, log_likelihood
 from calibrant.report.document import Document, Judged, Table
@@ -77,7 +77,7 @@ def exact_posterior(
         prior: Any prior with a closed-form density, so no inferred hyperparameter. The default is ``Dirichlet()``.
         selection: A known selection.
     """
-    model = flat_model(data, Dirichlet() if prior is None else prior, selection)
+    model = checked_model(data, prior, selection)
     if model.bins.n_bins not in (2, 3):
         raise InputError(f"exact_posterior takes two or three bins, not {model.bins.n_bins:,}. Use infer.")
     if data.background is not None or data.response_concentration is not None or model.detection.beta is not None:

@@ -6,18 +6,7 @@ from calibrant.core.errors import InputError, listing
 from calibrant.core.findings import Finding
 from calibrant.population.likelihoods import Likelihoods
 from calibrant.population.model import Model, choose_within
-from calibrant.population.priors.base import Prior
-from calibrant.population.selection import Selection, require_selection
 from calibrant.population.tiles import add_gradient
-
-
-def flat_model(data: Likelihoods, prior: Prior, selection: Selection | None, kind: type[Model] = Model) -> Model:
-    """Check a user's arguments, and put them together."""
-    if not isinstance(data, Likelihoods):
-        raise InputError(f"data must be Likelihoods, not {type(data).__name__}. Build it with Likelihoods.from_table.")
-    if not isinstance(prior, Prior):
-        raise InputError(f"prior must be a population prior, such as Dirichlet(1.0), not {prior!r:.80}.")
-    return kind(data, prior, require_selection(selection))
 
 
 def require_bounded(model: Model) -> None:

@@ -15,11 +15,10 @@ from calibrant.core.findings import Finding, worst_first
 from calibrant.core.rng import RngLike, as_seed, stream
 from calibrant.core.threads import map_threads
 from calibrant.population.bins import Bins
-from calibrant.population.flat import flat_findings, flat_model, require_bounded
+from calibrant.population.flat import flat_findings, require_bounded
 from calibrant.population.likelihoods import Block, Likelihoods
-from calibrant.population.model import Model
+from calibrant.population.model import Model, checked_model
 from calibrant.population.optimum import Problem, descend, first_guess, newton_target
-from calibrant.population.priors.trees import Dirichlet
 from calibrant.population.selection import Selection
 from calibrant.report.document import Document, Judged, Table
 from calibrant.report.progress import progress_bar
@@ -195,7 +194,8 @@ class _Task(NamedTuple):
 
 
 def _task(data: Likelihoods, selection: Selection | None) -> _Task:
-    model = flat_model(data, Dirichlet(1.0), selection, _HeldModel)
+    model = checked_model(data, None, selection)
+    model = _HeldModel(model.data, model.prior, model.selection)
     require_count("The number of bins", model.bins.n_bins, most=MAX_BINS)
     if not data.n_objects:
         raise InputError("There are no objects, so the likelihood has no maximum.")

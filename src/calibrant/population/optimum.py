@@ -83,7 +83,9 @@ def newton_target(problem: Problem, masses: Floats, pull: Floats) -> Floats:
 
     curvature = np.zeros((len(masses), len(masses)))
     _add_curvature(problem.tiles, masses, lanes.aligned_zeros(len(masses), WIDTH), curvature)
-    free = np.flatnonzero((problem.exposure > 0) & (np.diag(curvature) > 0) & (problem.ratios(pull) > 1e-6))
+    # Empty bins that are far from entering would only add their rounding errors to the least squares.
+    ratios, near = problem.ratios(pull), 1 - min(10 * problem.gap(masses, pull), 0.5)
+    free = np.flatnonzero((np.diag(curvature) > 0) & (ratios > np.where(masses > 0, 1e-6, near)))
     target = np.zeros(len(masses))
     if len(free):
         scales = np.sqrt(np.diag(curvature)[free])

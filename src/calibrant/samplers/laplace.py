@@ -18,7 +18,8 @@ from calibrant.samplers.targets import Target, evaluate
 
 MAX_BLOCKS = 16
 
-_LEAST_BLOCK = 2000
+_PILOT_SIZE = 2000
+_LEAST_ESS = 4000  # with less, one heavy weight in a tail can fail the check of tail ESS
 _PILOTS = 4
 _CLOSE_ENOUGH = 0.7  # a pilot's effective share above which moving the proposal would only add noise
 
@@ -60,7 +61,7 @@ def laplace(target: Target, start: Floats, n_draws: int, rng: np.random.Generato
         rng: The generator.
     """
     proposal = _refine(target, Proposal(*find_mode(target, start)), rng)
-    seed, size = as_seed(rng), max(n_draws, _LEAST_BLOCK)
+    seed, size = as_seed(rng), max(n_draws, _LEAST_ESS)
 
     def block(index: int) -> Floats:
         # Drawn again when needed, so that memory does not grow with the number of proposals.
@@ -70,7 +71,7 @@ def laplace(target: Target, start: Floats, n_draws: int, rng: np.random.Generato
     for n_blocks in range(1, MAX_BLOCKS + 1):
         ratios.append(proposal.log_ratios(target, block(n_blocks - 1)))
         weights = smoothed_weights(np.concatenate(ratios))
-        if weights.passed and weights.ess >= n_draws:
+        if weights.passed and weights.ess >= max(n_draws, _LEAST_ESS):
             break
     totals = np.cumsum(np.exp(weights.log_weights))
     chosen = np.searchsorted(totals, (np.arange(n_draws) + rng.random()) / n_draws * totals[-1])
@@ -82,10 +83,10 @@ def _refine(target: Target, proposal: Proposal, rng: np.random.Generator) -> Pro
     """Move the proposal towards the posterior's moments, as far as a pilot sample can tell them."""
     n_dims = len(proposal.centre)
     for _ in range(_PILOTS):
-        standard = proposal.standard_draws(_LEAST_BLOCK, rng)
+        standard = proposal.standard_draws(_PILOT_SIZE, rng)
         pilot = smoothed_weights(proposal.log_ratios(target, standard))
         weights, effective = np.exp(pilot.log_weights), float(pilot.ess)
-        if effective > _CLOSE_ENOUGH * _LEAST_BLOCK:
+        if effective > _CLOSE_ENOUGH * _PILOT_SIZE:
             break
         mean = weights @ standard
         covariance = ((standard - mean).T * weights) @ (standard - mean)

@@ -136,14 +136,16 @@ def _trace(
 ) -> tuple[_Trace, float]:
     shape = (n_draws, len(position))
     trace = _Trace(np.empty(shape), np.empty(shape), np.zeros((n_draws, len(_STATS))))
-    tree = new_tree(position, tuning.max_tree_depth)
-    return trace, _run(target, tree, tuning.metric, float(tuning.step_size), float(target_accept), thin, rng, trace)
+    (lp,), (gradient,) = evaluate(target, position[None])
+    tree, step_size = new_tree(position, gradient, tuning.max_tree_depth), float(tuning.step_size)
+    return trace, _run(target, tree, lp, tuning.metric, step_size, float(target_accept), thin, rng, trace)
 
 
 @kernel
 def _run(
     target: Target,
     tree: Tree,
+    lp: float,
     metric: Metric,
     step_size: float,
     target_accept: float,
@@ -153,7 +155,6 @@ def _run(
 ) -> float:
     """Fill the trace, and return the step size. A positive ``target_accept`` tunes it on the way."""
     position, gradient = tree.points[DRAW, POSITION], tree.points[DRAW, GRADIENT]
-    lp = target.log_density(position, gradient)
     anchor = averaged = math.log(step_size)
     shortfall = 0.0
     for draw in range(len(trace.stats)):

@@ -45,11 +45,11 @@ class StepInfo(NamedTuple):
     reached_max_tree_depth: bool
 
 
-def new_tree(position: Floats, max_tree_depth: int) -> Tree:
+def new_tree(position: Floats, gradient: Floats, max_tree_depth: int) -> Tree:
     """Memory for trajectories that start from this position."""
     n_dims = len(position)
     tree = Tree(np.zeros((4, 4, n_dims)), np.zeros((max_tree_depth + 1, 3, n_dims)), np.zeros(n_dims))
-    tree.points[DRAW, POSITION] = position
+    tree.points[DRAW, POSITION], tree.points[DRAW, GRADIENT] = position, gradient
     return tree
 
 

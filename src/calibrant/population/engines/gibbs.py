@@ -24,7 +24,7 @@ from calibrant.population.priors.trees import TreeForm
 from calibrant.population.tiles import NO_TILES
 from calibrant.samplers.chains import Batch, run_chains
 
-MAX_KEPT_RESPONSE = 2500
+MAX_KEPT_RESPONSE = 2500  # entries
 MAX_THIN = 1024
 
 _WORK_BUDGET = 1e11  # for a whole run, in visits to an entry of the table
