@@ -2,6 +2,7 @@ from . import diagnostics as diagnostics
 from . import dynamic as dynamic
 from . import population as population
 from . import samplers as samplers
+from . import testing as testing
 from .adapters.numpyro_model import from_numpyro as from_numpyro
 from .adapters.pymc_model import from_pymc as from_pymc
 from .adapters.stan_model import from_stan as from_stan

@@ -53,7 +53,7 @@ def test_ranks_leave_the_band_exactly_when_the_test_rejects(n_sims, n_draws, alp
     np.testing.assert_array_equal(outside, uniformity_pvalues(ranks, n_draws)["ecdf"] <= alpha)
 
 
-@pytest.mark.parametrize(("n_sims", "n_draws"), [(12, 99), (300, 99), (2000, 9)])
+@pytest.mark.parametrize(("n_sims", "n_draws"), [(12, 99), (300, 99), pytest.param(2000, 9, marks=pytest.mark.slow)])
 def test_false_alarms_stay_within_alpha(n_sims, n_draws):
     """Over 10,000 null runs. One of the 15 bounds is passed by chance once in 1,000."""
     pvalues = uniformity_pvalues(np.random.default_rng(1).integers(n_draws + 1, size=(n_sims, 10_000)), n_draws)

@@ -17,8 +17,9 @@ from calibrant.core.pipeline import FitData, LogLikelihood, Simulate
 from calibrant.core.rng import stream
 
 Quantity = Callable[..., Any]
+Loss = tuple[str, str]  # the kind and the error of a simulation that never came back
 
-_SIMULATING, _FITTING, _RANKING = range(3)
+SIMULATING, FITTING, RANKING = range(3)  # a simulation's three streams of random numbers
 
 
 @dataclass(frozen=True)
@@ -33,18 +34,18 @@ class Experiment:
 
     def simulation(self, index: int) -> tuple[dict[str, Array], Any]:
         """The truth and the data of one simulation."""
-        return read_truth(self.simulate(stream(self.seed, index, _SIMULATING)))
+        return read_truth(self.simulate(stream(self.seed, index, SIMULATING)))
 
     def fitted(self, index: int, data: Any) -> Any:
         """What ``fit`` returns in one simulation."""
-        return self.fit(data, stream(self.seed, index, _FITTING))
+        return self.fit(data, stream(self.seed, index, FITTING))
 
     def run(self, index: int) -> Outcome:
         """Simulate, fit and rank. Only Ctrl-C, or a first simulation that breaks the contract, raises."""
         truth: dict[str, Array] = {}
         stage, ours = "simulate", False
         try:
-            simulated = self.simulate(stream(self.seed, index, _SIMULATING))
+            simulated = self.simulate(stream(self.seed, index, SIMULATING))
             ours = True
             truth, data = read_truth(simulated)
             stage, ours = "fit", False
@@ -52,7 +53,7 @@ class Experiment:
             stage, ours = "ranking", True
             posterior = read_posterior(output, truth)
             functionals = {name: _given(data, quantity) for name, quantity in self.quantities.items()}
-            return score(index, truth, posterior, functionals, self.n_draws, stream(self.seed, index, _RANKING))
+            return score(index, truth, posterior, functionals, self.n_draws, stream(self.seed, index, RANKING))
         except UnusableError as error:
             return self.failure(index, error.kind, str(error), truth)
         except (Exception, SystemExit) as error:
@@ -68,13 +69,13 @@ class Experiment:
         values = {name: value.astype(np.float64) for name, value in truth.items()}
         return Failure(index, self.seed, kind, " ".join(error[:1000].split()), values, where[-10_000:])
 
-    def lost(self, index: int, kind: str, error: str) -> Failure:
+    def lost(self, index: int, loss: Loss) -> Failure:
         """The same for one that never came back. Its truth is simulated again."""
         try:
             truth = self.simulation(index)[0]
         except Exception:
             truth = {}
-        return self.failure(index, kind, error, truth)
+        return self.failure(index, *loss, truth)
 
 
 def prepare(

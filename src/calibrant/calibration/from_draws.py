@@ -1,20 +1,20 @@
 """Simulation-based calibration of draws that already exist, such as those of an amortised network."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from calibrant.calibration.driver import warn_of_few_draws
 from calibrant.calibration.effects import MAX_SIMS
+from calibrant.calibration.experiment import RANKING
 from calibrant.calibration.posterior import Posterior, UnusableError, as_numbers, read_posterior, read_truth
-from calibrant.calibration.records import LOG_LIKELIHOOD, Failure, Outcome
+from calibrant.calibration.records import Failure, Outcome
 from calibrant.calibration.result import SBCResult
 from calibrant.calibration.scoring import score
 from calibrant.core.arrays import Array
 from calibrant.core.errors import InputError, require_count, suggestion
-from calibrant.core.rng import RngLike, as_generator, as_seed
+from calibrant.core.rng import RngLike, as_seed, stream
 from calibrant.diagnostics.uniformity import require_alpha
 
 _MOST_DRAWS = 999  # more add nothing to the tests
@@ -40,14 +40,13 @@ def sbc_from_draws(estimates: Any, targets: Any, alpha: float = 0.01, rng: RngLi
     # The scale of the ranks is what a typical fit supports, so that correlated draws are not spread too thin.
     sizes = np.array([(one[1].n_total, one[1].ess) for one in read if not isinstance(one, Failure)] or [(1, 1)])
     n_draws = int(min(sizes[:, 0].max(), _MOST_DRAWS, max(_AMPLE_DRAWS, sizes[:, 1].min())))
-    generator = as_generator(seed)
+    # Not default_rng(seed): users simulate their truths with that, and TARP's reference points would repeat them.
+    generator = stream(seed, 0, RANKING)
     outcomes: list[Outcome] = [
         one if isinstance(one, Failure) else score(index, *one, {}, n_draws, generator)
         for index, one in enumerate(read)
     ]
     result = SBCResult.of(outcomes, n_planned=n_sims, n_draws=n_draws, alpha=alpha, seed=seed)
-    if result.n_sims and LOG_LIKELIHOOD in truths:
-        result = replace(result, n_parameters=max(1, result.n_parameters - 1))
     warn_of_few_draws(result)
     return result
 
@@ -58,7 +57,7 @@ def _by_name(estimates: Any, targets: Any) -> tuple[dict[str, Sequence[Any] | Ar
     if not isinstance(targets, Mapping):
         estimates, targets = {"theta": estimates}, {"theta": targets}
     draws: dict[str, Sequence[Any] | Array] = {}
-    truths = {name: as_numbers(name, targets[name]) for name in sorted(targets, key=lambda key: key == LOG_LIKELIHOOD)}
+    truths = {name: as_numbers(name, targets[name]) for name in targets}
     for name, values in truths.items():
         if name not in estimates:
             raise InputError(f"targets has {name!r}, but estimates does not. {suggestion(name, list(estimates))}")

@@ -15,6 +15,8 @@ from calibrant.core.errors import InputError, suggestion
 
 MAX_SCALARS = 100_000
 
+_FEWEST_IN_CHAIN = 20
+
 
 class UnusableError(Exception):
     """This simulation can give no ranks. The run records why, and goes on."""
@@ -68,6 +70,11 @@ def read_posterior(output: Any, truth: Mapping[str, Array]) -> Posterior:
     lead = next(iter(leads.values()))
     if any(other != lead for other in leads.values()):
         raise InputError(f"The variables differ in their numbers of draws: {leads}. Return as many of each.")
+    if len(lead) == 2 and 1 < lead[1] < min(lead[0], _FEWEST_IN_CHAIN) and not isinstance(source, Draws):
+        raise InputError(
+            f"The draws would be {lead[0]:,} chains of {lead[1]} draws. Put the chain axis first, or give the truth "
+            f"its {lead[1]} entries. If the chains really are that short, return a calibrant.Draws."
+        )
     n_total = math.prod(lead)
     if n_total == 0:
         raise UnusableError("unreadable", "The fit returned no draws.")
@@ -103,7 +110,10 @@ def _by_name(output: Any, truth: Mapping[str, Array]) -> Mapping[str, Any]:
         raise InputError("fit returned None. Return the draws, as a dict with the truth's names.")
     from calibrant.io.runs.reading import read_draws
 
-    return read_draws(output)
+    draws = read_draws(output)
+    if list(draws) == ["x"] and len(truth) == 1:  # what a sampler without names, such as emcee, is read as
+        return Draws(dict.fromkeys(truth, draws["x"]), draws.sample_stats)
+    return draws
 
 
 def _is_numeric(value: object) -> bool:

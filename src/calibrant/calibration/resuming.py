@@ -1,9 +1,10 @@
 """Whether stored simulations still belong to the pipeline at hand. A fixed pipeline must never get its old verdict.
 
 One stored simulation is always run again: the one whose ranks are the most extreme, since a repair most likely
-changes that one. If the stored ranks show a fault and the source code has changed, all are run again.
+changes that one. So is one that did not converge. If the ranks show a fault and the code has changed, all are.
 """
 
+import ast
 import contextlib
 import hashlib
 import inspect
@@ -49,9 +50,10 @@ def _to_replay(store: Store, records: Mapping[int, Record], experiment: Experime
     ranks = np.array([record.ranks for record in records.values()])
     if store.settings.get("source") != _source_digest(experiment):
         smallest = combined_pvalues(uniformity_pvalues(ranks, experiment.n_draws)).min()
-        if smallest * ranks.shape[1] <= alpha or any(record.problems for record in records.values()):
+        if smallest * ranks.shape[1] <= alpha:
             return indices
-    return [indices[int((normal_scores(experiment.n_draws)[ranks] ** 2).sum(axis=1).argmax())]]
+    extreme = indices[int((normal_scores(experiment.n_draws)[ranks] ** 2).sum(axis=1).argmax())]
+    return sorted({extreme, next((index for index in indices if records[index].problems), extreme)})
 
 
 def _require_same_outcome(store: Store, stored: Record, again: Outcome) -> None:
@@ -70,12 +72,14 @@ def _require_same_outcome(store: Store, stored: Record, again: Outcome) -> None:
 
 
 def _source_digest(experiment: Experiment) -> str:
-    """A digest of the source of the user's functions and of their modules, as far as it can be found."""
+    """A digest of the functions defined in the files of the user's functions, as far as they can be found."""
     digest = hashlib.sha256()
     for function in (experiment.simulate, experiment.fit, *experiment.quantities.values()):
         code: Any = getattr(function, "func", function)
         code = code if inspect.isroutine(code) else type(code)
         digest.update(getattr(code, "__qualname__", "").encode())
-        with contextlib.suppress(OSError, TypeError):
-            digest.update("".join(inspect.findsource(code)[0]).encode())
+        with contextlib.suppress(OSError, TypeError, SyntaxError):
+            for node in ast.walk(ast.parse("".join(inspect.findsource(code)[0]))):
+                if isinstance(node, ast.FunctionDef | ast.Lambda):
+                    digest.update(ast.dump(node).encode())
     return digest.hexdigest()

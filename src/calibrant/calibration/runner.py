@@ -13,7 +13,7 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from calibrant.calibration.experiment import Experiment
+from calibrant.calibration.experiment import Experiment, Loss
 from calibrant.calibration.records import Outcome
 from calibrant.calibration.workers import Worker, hire, too_late
 from calibrant.core.errors import InputError
@@ -51,7 +51,11 @@ class Runner:
             return
         workers = hire(experiment, len(indices), self.n_jobs, self.executor, self.timeout)
         try:
-            yield from _Schedule(experiment, indices, workers).run()
+            # On a shared executor, a death takes other batches with it. They are tried again with nothing beside them.
+            set_aside: list[int] | None = [] if self.executor is not None else None
+            yield from _Schedule(experiment, indices, workers, set_aside).run()
+            if set_aside:
+                yield from _Schedule(experiment, set_aside, workers[:1], None).run()
         finally:
             for worker in workers:
                 worker.stop()
@@ -66,12 +70,15 @@ class _Batch(NamedTuple):
 class _Schedule:
     """Hands out the lowest numbers first, in batches that grow while they come back quickly."""
 
-    def __init__(self, experiment: Experiment, indices: Sequence[int], workers: list[Worker]) -> None:
-        self._experiment, self._workers = experiment, workers
+    def __init__(
+        self, experiment: Experiment, indices: Sequence[int], workers: list[Worker], set_aside: list[int] | None
+    ) -> None:
+        self._experiment, self._workers, self._set_aside = experiment, workers, set_aside
         self._waiting = sorted(indices)  # a heap
         self._running: dict[Future[list[Outcome]], _Batch] = {}
         self._suspects: set[int] = set()
         self._deaths: Counter[int] = Counter()
+        self._losses: dict[int, Loss] = {}
         self._failed_starts = 0
 
     def run(self) -> Generator[Outcome, None, None]:
@@ -87,8 +94,7 @@ class _Schedule:
 
     def _collect(self, future: "Future[list[Outcome]]", batch: _Batch) -> list[Outcome]:
         if not future.done():
-            self._replace(batch.worker)
-            return [self._experiment.lost(batch.indices[0], "timeout", too_late(batch.worker.time_limit or 0))]
+            return self._lose(batch, too_late(batch.worker.time_limit or 0))
         try:
             outcomes = future.result()
         except InputError:
@@ -105,20 +111,30 @@ class _Schedule:
         self._failed_starts += not batch.indices
         if self._failed_starts >= _FAILED_STARTS_ALLOWED * len(self._workers):
             raise BrokenExecutor(f"the workers cannot start ({cause})") from error
-        self._suspects.update(batch.indices)
-        lost = []
+        if self._set_aside is not None:
+            self._set_aside += batch.indices
+            return self._restart(batch.worker, [])
         if len(batch.indices) == 1:
             self._deaths[batch.indices[0]] += 1
-            if self._deaths[batch.indices[0]] == _DEATHS_ALLOWED:
-                lost.append(self._experiment.lost(batch.indices.pop(), "crash", f"Its worker died twice. {cause}"))
-        self._put_back(batch.indices)
-        self._replace(batch.worker)
-        return list(lost)
+            if self._deaths[batch.indices[0]] >= _DEATHS_ALLOWED:
+                return self._lose(batch, ("crash", f"Its worker died twice. {cause}"))
+        return self._restart(batch.worker, batch.indices)
 
-    def _replace(self, worker: Worker) -> None:
+    def _lose(self, batch: _Batch, loss: Loss) -> list[Outcome]:
+        """A worker fetches the truth, because it may be ``simulate`` that hangs or crashes."""
+        index = batch.indices[0]
+        if index in self._losses:
+            return [*self._restart(batch.worker, []), self._experiment.failure(index, *self._losses[index], {})]
+        self._losses[index] = loss
+        return self._restart(batch.worker, [index])
+
+    def _restart(self, worker: Worker, suspects: list[int]) -> list[Outcome]:
+        self._suspects.update(suspects)
+        self._put_back(suspects)
         worker.stop()
         if self._waiting:
             self._submit(worker, [])
+        return []
 
     def _feed(self, worker: Worker, size: int) -> None:
         if not self._waiting:
@@ -131,7 +147,7 @@ class _Schedule:
 
     def _submit(self, worker: Worker, indices: list[int]) -> None:
         try:
-            future = worker.submit(indices)
+            future = worker.submit(indices, self._losses.get(indices[0]) if indices else None)
         except (RuntimeError, OSError) as error:
             raise BrokenExecutor(f"the executor takes no more work ({error})") from error
         limit = worker.time_limit if indices and worker.time_limit else math.inf

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from calibrant.calibration.posterior import Posterior, UnusableError, as_numbers
-from calibrant.calibration.records import TARP, Layout, Record
+from calibrant.calibration.records import LOG_LIKELIHOOD, TARP, Layout, Record
 from calibrant.core.arrays import Array, Floats
 from calibrant.core.errors import InputError
 from calibrant.diagnostics.ranks import random_ranks
@@ -33,6 +33,8 @@ def score(
     chosen = _thinned(posterior, n_draws)
     pools = {name: _pool(value, posterior.draws[name][chosen]) for name, value in truth.items()}
     derived = _evaluate(functionals, pools)
+    if LOG_LIKELIHOOD in pools and len(pools) > 1:  # computed by the user, beside the parameters
+        derived[LOG_LIKELIHOOD] = pools.pop(LOG_LIKELIHOOD)
     parameters = _columns(pools)
     if parameters.shape[1] > 1:
         derived[TARP] = _tarp_distances(parameters, rng)

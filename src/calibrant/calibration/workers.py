@@ -3,16 +3,19 @@
 The experiment is pickled once, sent to each worker once, and unpickled there once.
 """
 
+import contextlib
+import math
 import os
 import signal
 import threading
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, Protocol
 
-from calibrant.calibration.experiment import Experiment
+from calibrant.calibration.experiment import Experiment, Loss
 from calibrant.calibration.posterior import warm_up
 from calibrant.calibration.records import Outcome
 from calibrant.core.errors import InputError
@@ -37,8 +40,11 @@ class Worker(Protocol):
 
     time_limit: float | None  # if set, the runner sends single simulations and stops the worker when one is late
 
-    def submit(self, indices: Sequence[int]) -> "Future[list[Outcome]]":
-        """Start on these simulations. The first batch after a start or a ``stop`` must be empty: it loads."""
+    def submit(self, indices: Sequence[int], loss: Loss | None) -> "Future[list[Outcome]]":
+        """Start on these simulations or, with ``loss``, only on the record of one that was lost.
+
+        The first batch after a start or a ``stop`` must be empty: it loads the experiment.
+        """
 
     def stop(self) -> None:
         """Give up the batch in progress."""
@@ -53,15 +59,15 @@ class LocalProcess:
         self._environment = {name: os.environ.get(name, str(n_threads)) for name in _THREAD_LIMITS}
         self._pool: Any = None
 
-    def submit(self, indices: Sequence[int]) -> "Future[list[Outcome]]":
+    def submit(self, indices: Sequence[int], loss: Loss | None) -> "Future[list[Outcome]]":
         from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
         if self._pool is None:
-            self._pool = ProcessPoolExecutor(1, initializer=_follow, initargs=(os.getpid(),), env=self._environment)
+            setup = os.getpid(), self.time_limit is not None
+            self._pool = ProcessPoolExecutor(1, initializer=_set_up, initargs=setup, env=self._environment)
         try:
-            future: Future[list[Outcome]] = self._pool.submit(
-                run_batch, "", None if indices else self._payload, indices
-            )
+            payload = None if indices else self._payload
+            future: Future[list[Outcome]] = self._pool.submit(run_batch, "", payload, indices, loss, None)
         except BrokenProcessPool as error:  # it died between two batches
             future = Future()
             future.set_exception(error)
@@ -82,8 +88,8 @@ class ExecutorSlot:
         self._executor, self._token, self._payload, self._timeout = executor, token, payload, timeout
         self._future: Future[list[Outcome]] = Future()
 
-    def submit(self, indices: Sequence[int]) -> "Future[list[Outcome]]":
-        self._future = self._executor.submit(run_batch, self._token, self._payload, indices, self._timeout)
+    def submit(self, indices: Sequence[int], loss: Loss | None) -> "Future[list[Outcome]]":
+        self._future = self._executor.submit(run_batch, self._token, self._payload, indices, loss, self._timeout)
         return self._future
 
     def stop(self) -> None:
@@ -105,47 +111,53 @@ def hire(experiment: Experiment, n_tasks: int, n_jobs: int, executor: Any, timeo
     return [ExecutorSlot(executor, token, payload, timeout) for _ in range(min(max(count, 2 * size), n_tasks))]
 
 
-def run_batch(token: str, payload: bytes | None, indices: Sequence[int], timeout: float | None = None) -> list[Outcome]:
+def run_batch(
+    token: str, payload: bytes | None, indices: Sequence[int], loss: Loss | None, timeout: float | None
+) -> list[Outcome]:
     """Run the first of these simulations, and as many more as ``BATCH_SECONDS`` allows."""
     if getattr(_loaded, "token", None) != token:
         if payload is None:
             raise RuntimeError("the worker was replaced")  # the runner then loads a new one
         _loaded.experiment, _loaded.token = _unpickled(payload), token
-        warm_up()
+        if timeout is not None:
+            warm_up()
+    experiment: Experiment = _loaded.experiment
+    if loss is not None:
+        return [experiment.lost(indices[0], loss)]
     outcomes, deadline = [], time.monotonic() + BATCH_SECONDS
     for index in indices:
-        experiment = _loaded.experiment
         outcomes.append(experiment.run(index) if timeout is None else _run_within(timeout, experiment, index))
         if time.monotonic() > deadline or _loaded.token is None:
             break
     return outcomes
 
 
-def too_late(timeout: float) -> str:
-    """The error of a simulation that passed its time limit."""
-    return f"The simulation passed the time limit of {timeout:g} s."
+def too_late(timeout: float) -> Loss:
+    """The loss of a simulation that passed its time limit."""
+    return "timeout", f"It passed the time limit of {timeout:g} s."
 
 
 def _run_within(timeout: float, experiment: Experiment, index: int) -> Outcome:
     """A time limit inside a process that is not ours to kill: the late thread is left behind."""
-    future: Future[Outcome] = Future()
-
-    def work() -> None:
-        try:
-            future.set_result(experiment.run(index))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
-    try:
-        return future.result(timeout)
-    except TimeoutError:
+    for work in (partial(experiment.run, index), partial(experiment.lost, index, too_late(timeout))):
+        future: Future[Outcome] = Future()
+        threading.Thread(target=_fulfil, args=(future, work), daemon=True).start()
+        with contextlib.suppress(TimeoutError):
+            return future.result(timeout)
         _loaded.token = None  # the late thread keeps this copy of the experiment
-        return experiment.lost(index, "timeout", too_late(timeout))
+    return experiment.failure(index, *too_late(timeout), {})
 
 
-def _follow(parent: int) -> None:
-    """Leave Ctrl-C to the parent, and exit if it is killed."""
+def _fulfil(future: "Future[Outcome]", work: Callable[[], Outcome]) -> None:
+    try:
+        future.set_result(work())
+    except BaseException as error:
+        future.set_exception(error)
+
+
+def _set_up(parent: int, timed: bool) -> None:
+    """Make a new process leave Ctrl-C to its parent, and exit if that is killed."""
+    from joblib.externals.loky import process_executor
 
     def watch() -> None:
         while os.getppid() == parent:
@@ -155,6 +167,10 @@ def _follow(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if os.name == "posix":  # elsewhere a launcher may stand between the two
         threading.Thread(target=watch, daemon=True).start()
+    # loky replaces a worker that grows by 300 MB, as one that compiles a model does, and else collects every second.
+    process_executor._MEMORY_LEAK_CHECK_DELAY = math.inf
+    if timed:
+        warm_up()
 
 
 def _pickled(experiment: Experiment) -> bytes:
