@@ -14,6 +14,7 @@ import numpy as np
 
 from calibrant.calibration.trajectories_ranks import feature_names, rank_paths
 from calibrant.calibration.trajectories_tests import (
+    BIASES,
     Evidence,
     faulty_steps,
     gather_evidence,
@@ -47,7 +48,8 @@ class TrajectoryResult(Judged):
         paths_passed: Whether the draws were checked and found right as paths.
         names: The parameters, in the order of the last axis of each array.
         step_pvalues: Of each step on its own, ``(step, parameter)``.
-        faulty_steps: The steps that the findings name, alone or as part of a window, ``(step, parameter)``.
+        biased_steps: Where the findings say that the draws are too high or too low, ``(step, parameter)``.
+        misshapen_steps: Where they say too narrow, too wide or of the wrong shape, ``(step, parameter)``.
         bias_scores: Z-scores that are positive where the draws are too high, ``(step, parameter)``.
         width_scores: Z-scores that are positive where the draws are too wide, ``(step, parameter)``.
         path_features: What was ranked of each path.
@@ -63,7 +65,8 @@ class TrajectoryResult(Judged):
     paths_passed: bool
     names: tuple[str, ...]
     step_pvalues: Floats
-    faulty_steps: Bools
+    biased_steps: Bools
+    misshapen_steps: Bools
     bias_scores: Floats
     width_scores: Floats
     path_features: tuple[str, ...]
@@ -81,11 +84,12 @@ class TrajectoryResult(Judged):
         """The scores of bias and width over steps, for the 12 parameters with the smallest p-values."""
         from calibrant.diagnostics.plots.verification import plot_step_scores
 
-        shown = np.sort(np.lexsort([np.fmin.reduce(self.step_pvalues), ~self.faulty_steps.any(axis=0)])[:_MOST_PLOTTED])
-        names = [self.names[index] for index in shown]
-        return plot_step_scores(
-            self.bias_scores[:, shown], self.width_scores[:, shown], self.faulty_steps[:, shown], names
+        scores, faulty = (
+            np.array([self.bias_scores, self.width_scores]),
+            np.array([self.biased_steps, self.misshapen_steps]),
         )
+        shown = np.sort(np.lexsort([np.fmin.reduce(self.step_pvalues), ~faulty.any(axis=(0, 1))])[:_MOST_PLOTTED])
+        return plot_step_scores(scores[..., shown], faulty[..., shown], [self.names[index] for index in shown])
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write a file that ``calibrant.load`` reads back, and return its path."""
@@ -98,7 +102,7 @@ class TrajectoryResult(Judged):
         n_steps = len(self.step_pvalues)
         steps, paths = ("passed" if passed else "did not pass" for passed in (self.steps_passed, self.paths_passed))
         summary = (
-            f"The steps {steps}, and the paths {paths}, in {counted(self.n_sims, 'simulation')} of "
+            f"The steps {steps} and the paths {paths}, in {counted(self.n_sims, 'simulation')} of "
             f"{counted(n_steps, 'step')}. A right posterior fails with a chance of at most {self.alpha:g}."
         )
         description = (
@@ -154,17 +158,18 @@ def check_trajectories(
     as_paths = [finding for own in evidence for finding in path_findings(own, alpha)]
     gaps = list(_gaps(evidence))
     n_sims, n_steps = ranks[0].steps.shape
-    faulty = np.zeros((n_steps, len(names)), bool)
+    biased, misshapen = np.zeros((2, n_steps, len(names)), bool)
     for index, own in enumerate(evidence):
-        for _, steps, _ in faulty_steps(own, alpha):
-            faulty[:, index] |= steps
+        for fault in faulty_steps(own, alpha):
+            (biased if fault.kind in BIASES else misshapen)[:, index] |= fault.steps
     return TrajectoryResult(
         findings=worst_first([*at_steps, *as_paths, *gaps, *_caveats(evidence)]),
         steps_passed=not (at_steps or gaps),
         paths_passed=not (as_paths or gaps),
         names=names,
         step_pvalues=np.column_stack([own.steps.smallest for own in evidence]),
-        faulty_steps=faulty,
+        biased_steps=biased,
+        misshapen_steps=misshapen,
         bias_scores=-np.column_stack([own.steps.scores["shift"] for own in evidence]),
         width_scores=-np.column_stack([own.steps.scores["width"] for own in evidence]),
         path_features=(*feature_names(n_steps), "any increment"),
@@ -189,7 +194,7 @@ def _gaps(evidence: Sequence[Evidence]) -> Iterator[Finding]:
             advice = "Take more draws, or run the chains for longer."
             yield Finding("trajectories-too-few", "inconclusive", message, advice, name, ranks.n_draws, LEAST_DRAWS)
         if len(sims := np.flatnonzero((ranks.features == MISSING).any(axis=1))):
-            message = f"{name} is NaN or infinite in {counted(len(sims), 'simulation')} ({listing(sims)}), not checked in full."
+            message = f"{name} is NaN or infinite in {counted(len(sims), 'simulation')} ({listing(sims)})."
             advice = "Mend those fits. Dropping them can hide a fault, since fits rarely fail at random."
             yield Finding("trajectories-not-finite", "inconclusive", message, advice, name, len(sims), 0)
 

@@ -134,10 +134,16 @@ def draw_distribution(
     histogram: bool = False,
     outline: bool = False,
     alpha: float = 0.5,
+    to_peak: bool = False,
     max_discrete_values: int = 30,
 ) -> Density:
-    """The distribution of a sample: bars if it is discrete, else a density, over a histogram if asked."""
+    """The distribution of a sample: bars if it is discrete, else a density, over a histogram if asked.
+
+    ``to_peak`` scales it to a height of 1, so that a wide distribution still shows beside a narrow one.
+    """
     density = estimate_density(values, max_discrete_values)
+    if to_peak and len(density.heights):
+        density = density._replace(heights=density.heights / density.heights.max())
     if density.discrete:
         _draw_bars(panel, density, color, label, outline=outline, alpha=alpha, sideways=False)
         if (density.points % 1 == 0).all():
@@ -168,10 +174,14 @@ def draw_marginal(
         density, outline = estimate_density(sample, max_discrete_values), sample is not values
         if density.discrete:
             _draw_bars(side, density, own_color, "", outline=outline, alpha=0.5, sideways=True)
-        elif outline:
-            side.plot(density.heights, density.points, color=own_color, linewidth=1.2)
+            continue
+        # Tails too thin to see must not stretch the scale that the panel shares.
+        visible = np.flatnonzero(density.heights > 0.01 * density.heights.max())
+        points, heights = (curve[visible[0] : visible[-1] + 1] for curve in (density.points, density.heights))
+        if outline:
+            side.plot(heights, points, color=own_color, linewidth=1.2)
         else:
-            side.fill_betweenx(density.points, density.heights, color=own_color, alpha=0.5, linewidth=0)
+            side.fill_betweenx(points, heights, color=own_color, alpha=0.5, linewidth=0)
     side.set_xlim(left=0)
     return side
 

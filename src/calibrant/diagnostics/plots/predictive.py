@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from calibrant.core.arrays import Array
-from calibrant.core.errors import CalibrantWarning, InputError, require_choice, suggestion
+from calibrant.core.errors import CalibrantWarning, InputError, counted, require_choice, suggestion
 from calibrant.diagnostics.bands import (
     Aggregation,
     Smoothing,
@@ -179,12 +179,13 @@ def plot_posterior_resimulation(
             pooled = resimulated.reshape(-1, real.shape[1]) if aggregation else resimulated[index]
         if kind == "dist":
             if aggregation:
-                _draw_statistics(panel, pooled, resimulated, real, aggregation, (color, real_color))
+                _draw_statistics(panel, pooled, resimulated, real, aggregation, (color, real_color), fonts)
             else:
                 _draw_distributions(panel, pooled, observed, (color, real_color), max_discrete_values)
             panel.set_xlabel(_statistic_label(key, aggregation))
             continue
         paths, observed = smoothed(pooled), smoothed(observed)
+        line = aggregate_present(observed, aggregation, 0) if aggregation else observed
         whose = "single observations" if aggregate_strategy == "full_uncertainty" else f"data sets' {statistic}s"
         parts.draw_summary(
             panel, axis.positions, paths, center, uncertainty_fun, color, 0.25, f" of {whose}" if aggregation else ""
@@ -194,12 +195,14 @@ def plot_posterior_resimulation(
             edges = band(centers, aggregate_present(centers, aggregation, 0), uncertainty_fun)
             label = f"{parts.band_label(uncertainty_fun)} of resimulated {statistic}s"
             parts.draw_band(panel, axis.positions, edges, color, 0.55, label)
+            n_outside = np.count_nonzero((line < edges[0]) | (line > edges[1]))  # the band can be too thin to see
+            title = f"The observed {statistic} leaves the darker band at {n_outside:,} of {counted(len(line), 'step')}"
+            label_panel(panel, title, fonts=fonts)
         if spaghetti:
             lines = smoothed(aggregate_present(resimulated, aggregation, 1)) if aggregation else paths
             parts.draw_paths(
                 panel, axis.positions, lines, color, alpha, "Data sets" if aggregation else "Resimulations"
             )
-        line = aggregate_present(observed, aggregation, 0) if aggregation else observed
         label = f"Observed {statistic}" if aggregation else "Observed"
         parts.draw_line(panel, axis.positions, line, color=real_color, label=label)
         if marginal:
@@ -244,7 +247,7 @@ def _dataset_grid(
 ) -> tuple[Figure, list[Axes]]:
     if aggregation:
         return panel_grid(1, panel_size=(10, 4.5), figsize=figsize, fonts=fonts)
-    scale = min(1.0, fonts.label / 18)
+    scale = min(1.0, fonts.label / 16)
     size = (parts.PANEL_SIZE[0] * scale, parts.PANEL_SIZE[1] * scale)
     figure, panels = panel_grid(n_datasets, n_columns, panel_size=size, figsize=figsize, fonts=fonts)
     for index, panel in enumerate(panels):
@@ -266,7 +269,13 @@ def _draw_distributions(panel: Axes, resimulated: Array, real: Array, colors: tu
 
 
 def _draw_statistics(
-    panel: Axes, pooled: Array, resimulated: Array, real: Array, aggregation: Aggregation, colors: tuple[str, str]
+    panel: Axes,
+    pooled: Array,
+    resimulated: Array,
+    real: Array,
+    aggregation: Aggregation,
+    colors: tuple[str, str],
+    fonts: Fonts,
 ) -> None:
     def overall(values: Array) -> Array:
         return aggregate_present(aggregate_present(values, aggregation, values.ndim - 1), aggregation, 0)
@@ -274,6 +283,9 @@ def _draw_statistics(
     singles, together = aggregate_present(pooled, aggregation, 1), overall(resimulated)
     most = parts.discrete_limit(together, singles)
     for values, label, alpha in [(singles, "Single data sets", 0.25), (together, "All data sets, resimulated", 0.6)]:
-        density = parts.draw_distribution(panel, values, colors[0], label, alpha=alpha, max_discrete_values=most)
-    panel.axvline(float(overall(real)), color=colors[1], ls="--", lw=2, label="All data sets, observed")
-    panel.set_ylabel(parts.height_label(density))
+        parts.draw_distribution(panel, values, colors[0], label, alpha=alpha, to_peak=True, max_discrete_values=most)
+    observed = float(overall(real))
+    panel.axvline(observed, color=colors[1], ls="--", lw=2, label="All data sets, observed")
+    share = np.mean((together < observed) + 0.5 * (together == observed))
+    title = f"Over all data sets, {share:.0%} of resimulations lie below what was observed"
+    label_panel(panel, title, y="Share of the peak density", fonts=fonts)

@@ -94,19 +94,19 @@ def plot_time_varying_verification(
     return figure
 
 
-def plot_step_scores(bias: Floats, width: Floats, faulty: Bools, names: Sequence[str]) -> Figure:
-    """Z-scores of bias and width in a row for each parameter, with the faulty steps marked. All are ``(step, name)``."""
-    axis = parts.time_axis(None, len(bias))
+def plot_step_scores(scores: Floats, faulty: Bools, names: Sequence[str]) -> Figure:
+    """Z-scores with the faulty steps marked. Both arrays are ``(2, step, name)``: of bias, then of width."""
+    axis = parts.time_axis(None, scores.shape[1])
     figure, panels = panel_grid(2 * len(names), 2, panel_size=(4.6, 2.2))
-    rows = [("Bias (+ is too high)", bias), ("Width (+ is too wide)", width)]
     for place, panel in enumerate(panels):
-        column, (label, scores) = place // 2, rows[place % 2]
+        index, kind = divmod(place, 2)
+        line, marked = scores[kind, :, index], faulty[kind, :, index]
         panel.axhspan(-1.96, 1.96, color=REFERENCE_COLOR, linewidth=0, label="Exact posterior (95% at a step)")
-        parts.draw_line(panel, axis.positions, scores[:, column], color=BASE_COLOR, label="Z-score")
-        if (marked := faulty[:, column]).any():
-            panel.plot(axis.positions[marked], scores[marked, column], ".", color=ALERT_COLOR, label="Faulty step")
+        parts.draw_line(panel, axis.positions, line, color=BASE_COLOR, label="Z-score")
+        if marked.any():
+            panel.plot(axis.positions[marked], line[marked], ".", color=ALERT_COLOR, label="Faulty step")
         axis.mark(panel)
-        label_panel(panel, literal(names[column]), y=label)
+        label_panel(panel, literal(names[index]), y=("Bias (+ is too high)", "Width (+ is too wide)")[kind])
     parts.label_edges(panels, axis.label)
     add_legend(figure)
     return figure
