@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from calibrant.core.arrays import Floats
+from calibrant.core.distributions import StudentT
 from calibrant.core.errors import CalibrantWarning, InputError
 from calibrant.core.rng import RngLike, as_seed
 from calibrant.core.threads import map_threads
@@ -25,7 +26,7 @@ from calibrant.dynamic.prior import JointPrior, read_series
 from calibrant.dynamic.transition import as_hyper
 
 _N_CHAINS, _N_PILOT_DRAWS = 4, 150
-_DF = 4.0
+_AXIS = StudentT(4, 0, 0.9)
 _FIRST_BATCH = 200
 _MOST_STEP_UPDATES = 3 * 10**7  # the budget, in steps of the series
 _MOST_DRAWS = 10**6
@@ -131,11 +132,9 @@ def _heats(n_turns: int, switches: bool) -> Floats:
 
 
 def _student_draws(centre: Floats, root: Floats, n_draws: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
-    """Multivariate Student t draws, and their log density."""
-    n = len(centre)
-    standard = rng.standard_normal((n_draws, n)) / np.sqrt(rng.chisquare(_DF, (n_draws, 1)) / _DF)
-    constant = math.lgamma((_DF + n) / 2) - math.lgamma(_DF / 2) - n / 2 * math.log(_DF * math.pi)
-    log_density = constant - np.log(np.diag(root)).sum() - (_DF + n) / 2 * np.log1p((standard**2).sum(axis=1) / _DF)
+    """Draws with a Student t along each axis of ``root``, and their log density."""
+    standard = _AXIS.sample((n_draws, len(centre)), rng)
+    log_density = _AXIS.log_density(standard).sum(axis=1) - np.log(np.diag(root)).sum()
     return centre + standard @ root.T, log_density
 
 

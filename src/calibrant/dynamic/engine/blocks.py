@@ -64,9 +64,27 @@ def condition_sites(sites: Sites, factors: Floats, x: Floats, k: int, weight: fl
         for j in range(x.shape[1]):
             if j != k:
                 slope -= factors[k] * factors[j] * sites.information[t, k, j] * (x[t, j] - sites.centre[t, j])
-        information = max(information, 1e-10 * slope * slope)  # keeps the observation finite
-        lines[_WEIGHT, t] = weight * information
-        lines[_OBSERVED, t] = sites.centre[t, k] + (slope / information if information > 0 else 0.0)
+        _set_site(lines, t, sites.centre[t, k], slope, information, weight)
+
+
+@kernel(allocates=False)
+def measure_sites(sites: Sites, slopes: Floats, k: int, side: float, weight: float, lines: Floats) -> None:
+    """Write such observations from gradients on either side of the centres. The lower side comes first."""
+    for t in range(len(slopes)):
+        lower, upper = lines[_SPARE, t], slopes[t, k]
+        lines[_SPARE, t] = upper
+        if side > 0:
+            slope, information = (lower + upper) / 2, (lower - upper) / (2 * sites.nudges[k])
+            if not abs(information) < 1e100:
+                slope = information = 0.0
+            _set_site(lines, t, sites.centre[t, k], slope, information, weight)
+
+
+@kernel(allocates=False, inline=True)
+def _set_site(lines: Floats, t: int, centre: float, slope: float, information: float, weight: float) -> None:
+    information = max(information, 1e-6 * slope * slope)  # keeps a linear site's observation finite
+    lines[_WEIGHT, t] = weight * information
+    lines[_OBSERVED, t] = centre + (slope / information if information > 0 else 0.0)
 
 
 @kernel(allocates=False, fast=True, inline=True)
@@ -101,12 +119,15 @@ def _change_label(track: Track, t: int, rng: np.random.Generator) -> None:
     root, exponential, factor, odds = tail[0], tail[1], tail[2], 1.0
     misfit, volume = _window_weight(track, t, t + 1, np.int64(0))
     if track.labelling == HEAVY_TAILED:
-        # A uniform root proposes far more long steps than the prior does.
-        other = track.first_label + int(rng.random() * track.n_labels)
-        tail[0], tail[1], tail[2] = rng.random(), -math.log(1 - rng.random()), 1.0
-        if track.components[other, KIND] == STABLE:
-            tail[2] = stable_factor(track.hypers[track.components[other, SECOND]], tail[0], tail[1])
-        odds = (tail[0] / root) ** 2
+        if rng.random() < 0.5:  # a uniform root proposes far more long steps than the prior does
+            other = track.first_label + int(rng.random() * track.n_labels)
+            tail[0], tail[1] = rng.random(), -math.log(1 - rng.random())
+            odds = (tail[0] / root) ** 2
+        else:  # a long step needs its scale adjusted, not replaced
+            other, tail[0] = label, root * math.exp(1.2 * rng.random() - 0.6)
+            odds = (tail[0] / root) ** 3 if tail[0] < 1 else 0.0
+        alpha = track.hypers[track.components[other, SECOND]]
+        tail[2] = stable_factor(alpha, tail[0], tail[1]) if odds and track.components[other, KIND] == STABLE else 1.0
     else:
         other = track.first_label + (int(rng.random() * (track.n_labels - 1)) if track.n_labels > 2 else 0)
         other += other >= label

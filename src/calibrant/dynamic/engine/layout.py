@@ -68,7 +68,7 @@ class Layout:
         self._template = [{**observation.defaults, **prior.fixed}.get(name, np.nan) for name in self._columns]
         self._elapsed = series.times - series.times[0]
         self._hypers: list[Hyper] = []
-        self._named: dict[str, int] = {}
+        self.places: dict[str, int] = {}  # the place of each inferred hyperparameter
         self._laws: list[Floats] = []
         self._rows: dict[str, list[Any]] = {key: [] for key in ("markov", "components", "entries", "noises", "runs")}
         self._owners: list[int] = []
@@ -135,7 +135,7 @@ class Layout:
 
     def _hyper(self, hyper: Hyper, name: str | None = None) -> int:
         if name is not None and isinstance(hyper, Distribution):
-            self._named[name] = len(self._hypers)
+            self.places[name] = len(self._hypers)
         self._hypers.append(hyper)
         return len(self._hypers) - 1
 
@@ -278,7 +278,7 @@ class Layout:
 
     def variables(self, record: Record) -> dict[str, Array]:
         """A record's draws under the prior's names, in the prior's order."""
-        found: dict[str, Array] = {name: record.hypers[:, place] for name, place in self._named.items()}
+        found: dict[str, Array] = {name: record.hypers[:, place] for name, place in self.places.items()}
         noisy = [constant for constant in self._constants if constant.sd]
         found |= {name: mean + sd * record.constants[:, i] for i, (name, _, mean, sd, _, _) in enumerate(noisy)}
         found |= {name: record.firsts[:, self._columns.index(name)] for name in self.prior.shared}

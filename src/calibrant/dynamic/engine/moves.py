@@ -12,14 +12,13 @@ import numpy as np
 
 from calibrant.core.arrays import Floats
 from calibrant.core.jit import Function, kernel
-from calibrant.dynamic.engine.blocks import accept_blocks, condition_sites, propose_blocks
+from calibrant.dynamic.engine.blocks import accept_blocks, condition_sites, measure_sites, propose_blocks
 from calibrant.dynamic.engine.density import add_up, kick, observe, trace
 from calibrant.dynamic.engine.records import Heat, Model, Point, Processes, Scratch, Sites, System, Tuning
 from calibrant.dynamic.engine.system import CARRY, KEEP, factorise, fill_processes, relabel, tabulate
 
 HAMILTONIAN, INDEPENDENT, FIRST_RANDOM_STEP = range(3)
 MAX_KICKS = 32
-PROPOSAL_DF = 5.0
 
 
 class State(NamedTuple):
@@ -66,7 +65,8 @@ def _move_paths(model: Model, sites: Sites, size: float, state: State, heat: Hea
         white[i], momentum[i] = state.point.white[i], rng.standard_normal()
         energy -= momentum[i] ** 2 / 2
     # A quarter turn gives an independent draw. An occasional short step gets out of corners that the sites miss.
-    angle, size = 1.3 + 0.5 * rng.random(), size / 4 if rng.random() < 0.04 else size
+    angle, luck = 1.3 + 0.5 * rng.random(), rng.random()
+    size /= 5 if luck < 0.04 else 2 if luck < 0.25 else 1
     n_kicks = int(min(angle / size, MAX_KICKS - 1)) + 1
     size = min(angle / n_kicks, size)
     for done in range(n_kicks + 1):
@@ -97,23 +97,22 @@ def _propose_hypers(tuning: Tuning, move: int, old: Floats, new: Floats, rng: np
         for i in range(n):
             new[i] = old[i] + length * tuning.directions[move - FIRST_RANDOM_STEP, i]
         return 0.0
-    back = forth = chi_square = 0.0
+    # Student t with 4 degrees of freedom on each axis alone: the log of a small scale has a long tail of its own.
+    ratio = 1.0
     for i in range(n):
         new[i] = old[i] - tuning.centre[i]
         for j in range(i):
             new[i] -= tuning.root[i, j] * new[j]
         new[i] /= tuning.root[i, i]
-        back += new[i] ** 2
-    for _ in range(int(PROPOSAL_DF)):
-        chi_square += rng.standard_normal() ** 2
+        ratio /= 4 + new[i] ** 2
     for i in range(n):
         new[i] = tuning.centre[i]
     for j in range(n):
-        variate = rng.standard_normal() * math.sqrt(PROPOSAL_DF / chi_square)
-        forth += variate**2
+        variate = rng.standard_normal() / math.sqrt(-math.log(rng.random() * rng.random()) / 2)
+        ratio *= 4 + variate**2
         for i in range(j, n):
             new[i] += tuning.root[i, j] * variate
-    return (PROPOSAL_DF + n) / 2 * math.log((PROPOSAL_DF + forth) / (PROPOSAL_DF + back))
+    return 2.5 * math.log(ratio)
 
 
 @spliced
@@ -167,7 +166,16 @@ def _move_blocks(
     phase = int(rng.random() * n_steps)
     _copy_settings(system, proposed)
     _copy(point.memory, trial.memory, len(point.memory))
-    condition_sites(sites, system.factors, point.x, k, weight, lines)
+    if point.x.shape[1] > 1 and heat.exact > 0 and rng.random() < 0.6:
+        # Sites made afresh follow the other parameters, as when a mean's precision jumps with the sd.
+        for side in (-1.0, 1.0):
+            for t in range(len(point.x)):
+                trial.x[t, k] = sites.centre[t, k] + side * sites.nudges[k]
+            observe(model, sites, system, trial, state.scratch, heat, np.bool_(True))
+            measure_sites(sites, state.scratch.slopes, k, side, weight, lines)
+        _copy(point.memory, trial.memory, len(point.memory))
+    else:
+        condition_sites(sites, system.factors, point.x, k, weight, lines)
     propose_blocks(model, proposed, trial, lines, k, n_steps, phase, rng)
     observe(model, sites, system, trial, state.scratch, heat, np.bool_(False))
     return accept_blocks(model, system, point, proposed, trial, lines, k, n_steps, phase, heat.exact, rng)

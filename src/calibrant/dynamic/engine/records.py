@@ -64,6 +64,7 @@ class Sites(NamedTuple):
     centre: Floats  # (step, parameter)
     slope: Floats  # (step, parameter), when every noise scale is 1
     information: Floats  # (step, parameter, parameter), likewise
+    nudges: Floats  # (parameter,): steps for differences of the gradient
 
 
 class System(NamedTuple):

@@ -45,9 +45,11 @@ class SiteSums:
     def sites(self, balanced: bool = True) -> Sites:
         """The sites. Unless ``balanced``, negative curvature counts as positive, which suits a Newton step."""
         information = _positive((self._curvature + self._curvature.swapaxes(1, 2)) / (2 * self._count), balanced)
-        return Sites(self._first + self._shift / self._count, self._slope / self._count, information)
+        return Sites(
+            self._first + self._shift / self._count, self._slope / self._count, information, self._next_nudges()
+        )
 
-    def next_nudges(self) -> Floats:
+    def _next_nudges(self) -> Floats:
         """Steps of a third of a posterior sd, which smooth over kinks in the likelihood."""
         variances = self._square / self._count - (self._shift / self._count) ** 2
         sds = np.sqrt(np.maximum(np.median(variances, axis=0), 0))

@@ -49,15 +49,15 @@ def warmed_chains(
         raise InputError("Every parameter is fixed, so there is nothing to infer. Give one a distribution.")
     layout = Layout(series, prior, model, noise_scales(series, prior, model))
     shape = (len(series), len(layout.names))
-    no_sites = Sites(np.zeros(shape), np.zeros(shape), np.zeros((*shape, shape[1])))
+    no_sites = Sites(np.zeros(shape), np.zeros(shape), np.zeros((*shape, shape[1])), np.zeros(shape[1]))
     sampler = Sampler(layout, no_sites, _first_tuning(layout))
     chains = [PathChain(sampler, stream(seed, chain)) for chain in range(n_chains)]
-    nudges = _find_posterior(chains[0])
+    _find_posterior(chains[0])
     start = chains[0].state.system.memory.copy(), chains[0].state.point.memory.copy()
     for chain in chains:
         _disperse(chain, *start)
     progress(0, more=n_warmup * n_chains)
-    _adapt(chains, nudges, n_warmup, n_jobs, progress)
+    _adapt(chains, n_warmup, n_jobs, progress)
     for chain in chains:
         chain.label_counts[:] = 0
     return chains
@@ -79,8 +79,8 @@ def _first_tuning(layout: Layout) -> Tuning:
     )
 
 
-def _find_posterior(chain: PathChain) -> Floats:
-    """Leave the chain near the posterior, and the sampler with first sites. Return steps for differences."""
+def _find_posterior(chain: PathChain) -> None:
+    """Leave the chain near the posterior, and the sampler with first sites."""
     layout, system = chain.sampler.layout, chain.state.system
     chain.set_hypers(system.free)
     if layout.switches:
@@ -93,7 +93,6 @@ def _find_posterior(chain: PathChain) -> Floats:
     )
     nudges = 1e-5 * np.where(spreads > 0, spreads, 1.0) + 1e-8 * np.abs(chain.state.point.x).max(axis=0)
     _climb(chain, nudges)
-    return np.asarray(nudges)
 
 
 def _start_anywhere(chain: PathChain) -> None:
@@ -180,13 +179,13 @@ def without_hypers(tuning: Tuning) -> Tuning:
     return tuning._replace(repeats=repeats)
 
 
-def _adapt(chains: Sequence[PathChain], nudges: Floats, n_warmup: int, n_jobs: int, progress: Advance) -> None:
+def _adapt(chains: Sequence[PathChain], n_warmup: int, n_jobs: int, progress: Advance) -> None:
     sampler = chains[0].sampler
     model, done = sampler.layout.model, 0
     n_rounds = max(_ROUNDS_IN_A_STAGE, -(-12 // len(chains)))
     ends = np.cumsum(np.repeat(_STAGES, n_rounds)).reshape(-1, n_rounds) * n_warmup / n_rounds
     for stage, round_ends in enumerate(np.round(ends).astype(int).tolist()):
-        sums, hypers, total, last = SiteSums(nudges), [], 0.0, stage == len(_STAGES) - 1
+        sums, hypers, total, last = SiteSums(sampler.sites.nudges), [], 0.0, stage == len(_STAGES) - 1
         for end in round_ends:
             length, done = max(end - done, 1), end
             runs = map_threads(lambda chain: chain.run(length, 1), chains, n_jobs)  # noqa: B023
@@ -200,7 +199,7 @@ def _adapt(chains: Sequence[PathChain], nudges: Floats, n_warmup: int, n_jobs: i
         if last:
             _choose_repeats(sampler, np.asarray(total))
             return
-        sampler.sites, nudges = sums.sites(), sums.next_nudges()
+        sampler.sites = sums.sites()
         if stage >= 2 and len(model.inferred):
             _fit_proposals(sampler, np.concatenate(hypers))
         for chain in chains:
@@ -228,7 +227,7 @@ def _fit_proposals(sampler: Sampler, free: Floats) -> None:
     lengths = tuning.sizes[steps] * np.linalg.norm(tuning.directions, axis=1)
     covariance = np.atleast_2d(np.cov(free.T))
     covariance += np.diag(0.03 * np.diag(covariance) + (0.02 * lengths[: len(covariance)]) ** 2)
-    tuning.centre[:], tuning.root[:] = free.mean(axis=0), np.linalg.cholesky(covariance)
+    tuning.centre[:], tuning.root[:] = free.mean(axis=0), 0.9 * np.linalg.cholesky(covariance)
     tuning.repeats[INDEPENDENT] = 1.0
     if not sampler.layout.label_hypers & set(sampler.layout.model.inferred.tolist()):
         tuning.directions[:], tuning.sizes[steps] = tuning.root.T, 2.0
@@ -236,7 +235,11 @@ def _fit_proposals(sampler: Sampler, free: Floats) -> None:
 
 def _choose_repeats(sampler: Sampler, tally: Floats) -> None:
     """Lean on the independent proposal where it works, and on random steps where it does not."""
-    tuning = sampler.tuning
+    tuning, n_markov = sampler.tuning, len(sampler.layout.model.markov)
+    tries, accepted = tally[HAMILTONIAN]
+    if n_markov and (tuning.sizes[HAMILTONIAN] < 1.7 or accepted < 0.85 * tries):
+        # Where the sites are rough, a few steps can hold a whole path back. Blocks get past them.
+        tuning.repeats[-n_markov:] = np.maximum(tuning.repeats[-n_markov:], 0.5)
     tries, accepted = tally[INDEPENDENT]
     if tries:
         rate = accepted / tries
