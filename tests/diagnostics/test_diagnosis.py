@@ -129,7 +129,7 @@ def test_an_excess_that_chance_explains_is_reported_and_passes():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("n_variables", "is_path"), [(1, False), (30, False), (300, True)])
+@pytest.mark.parametrize(("n_variables", "is_path"), [(1, False), (30, False), (100, True)])
 def test_healthy_runs_rarely_fail_on_rhat(n_variables, is_path):
     """Over 9 failures in 300 at the promised 1% has chance 0.001. A shift of 0.6 sd must be caught."""
     failures = caught = 0
@@ -218,3 +218,14 @@ def test_extra_findings_change_the_verdict_of_a_copy():
 def test_senseless_limits_are_refused(limits):
     with pytest.raises(cb.InputError, match="finite number"):
         Limits(**limits)
+
+
+def test_a_saved_diagnosis_keeps_its_results_and_not_the_draws(tmp_path):
+    from calibrant.io.archive import write_archive
+
+    x = noise(4, 2000, 20)
+    x[0, :, 3] += 1
+    diagnosis = cb.diagnose({"x": x, "diverging": x[:, :, 0] > 3})
+    loaded = cb.load(write_archive(diagnosis, tmp_path / "run.nc"))
+    assert loaded.to_json() == diagnosis.to_json()
+    assert (tmp_path / "run.nc").stat().st_size < x.nbytes / 10

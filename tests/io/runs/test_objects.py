@@ -48,6 +48,7 @@ def test_pymc(centred, tmp_path):
         options = {"chains": 4, "cores": 1, "random_seed": 1, "progressbar": False, "compute_convergence_checks": False}
         trace = pm.sample(tune=500, nuts_sampler="pymc", return_inferencedata=False, **options)
         tree = pm.to_inference_data(trace)
+    tree["sample_stats"] = tree["sample_stats"].to_dataset().drop_vars("warning", errors="ignore")  # holds objects
     tree.to_netcdf(tmp_path / "run.nc", engine="h5netcdf")
     tables = [assert_judged(source, centred).table.sort_index() for source in (tree, trace, tmp_path / "run.nc")]
     assert tables[0].equals(tables[1])

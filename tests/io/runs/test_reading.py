@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import xarray as xr
 from hypothesis import given
@@ -41,11 +42,14 @@ SOURCES = {
     "from R": lambda: wide().rename(columns={"chain": ".chain", "draw": ".iteration"}).assign(**{".draw": range(120)}),
     "index": lambda: wide().set_index(["chain", "draw"]),
     "named chains": lambda: wide().assign(chain=lambda table: table.chain.map({1: "a", 2: "b", 3: "c"})),
+    "arrow": lambda: pa.Table.from_pandas(wide()),
     "long": long,
     "long without draws": lambda: long().drop(columns="draw"),
     "frame per chain": lambda: [part.drop(columns="chain") for _, part in wide().groupby("chain")],
     "tree": DRAWS.to_datatree,
-    "transposed tree": lambda: DRAWS.to_datatree().map_over_datasets(lambda group: group.transpose(..., "draw", "chain", missing_dims="ignore")),
+    "transposed tree": lambda: DRAWS.to_datatree().map_over_datasets(
+        lambda group: group.transpose(..., "draw", "chain", missing_dims="ignore")
+    ),
     "dataset": lambda: cb.Draws({**VARIABLES, "diverging": DIVERGING}).to_datatree().posterior.to_dataset(),
     "diagnosis": lambda: cb.diagnose(DRAWS),
 }
@@ -157,6 +161,7 @@ def test_a_column_of_text_is_reported():
         (DRAWS, {"axes": "chains"}, "not known"),
         (wide().drop(columns="chain"), {}, "add a column 'chain'"),
         (pd.concat([wide(), wide()[:1]]), {}, "Rows 1 and 121 are both draw 0 of chain 1"),
+        (wide().assign(diverging=np.nan), {}, "Row 1 of column 'diverging'"),
         (wide().assign(chain=np.nan), {}, "Row 1 of column 'chain'"),
         (wide().assign(mu=["oops", *range(119)]), {}, "'oops'"),
         (long()[:-1], {}, r"'m\[1,2\]' has no value for draw 39 of chain 3"),

@@ -57,6 +57,7 @@ class Block:
         self.values[~self.finite] = 0.0
         self.ordered: Floats = self._work[1]
         self._order = self._work[2].view(np.int64)
+        self._scratch: Floats = self._work[3].reshape(self.values.shape)
         sort_rows(self._work[0], self.ordered, self._order)
         low, high = self.ordered[:, 0] / 2, self.ordered[:, -1] / 2
         self.varies: Bools = high - low > _ROUNDING * np.maximum(high, -low)
@@ -68,24 +69,25 @@ class Block:
         """The linearly interpolated quantile of each scalar."""
         position = probability * (self.ordered.shape[1] - 1)
         below, above = self.ordered[:, math.floor(position)], self.ordered[:, math.ceil(position)]
-        return below + (position % 1) * (above - below)
+        return np.asarray(below + (position % 1) * (above - below))
 
     def standardised(self) -> Floats:
         """The draws less their median, over ``scale``, so that no square overflows or vanishes.
 
         This and ``indicator`` overwrite each other's result.
         """
-        out = self._work[3].reshape(self.values.shape)
+        out = self._scratch
         np.subtract(self.values, self.median[:, None, None], out=out)
-        return np.multiply(out, 1 / self.scale[:, None, None], out=out)
+        out *= 1 / self.scale[:, None, None]
+        return out
 
     def indicator(self, probability: float) -> Floats:
         """1 where a draw is at most the quantile. If every draw is, then where it is below."""
         # No draw lies between the quantile and the one below it, and interpolating could round up to the next.
         quantile = self.ordered[:, int(probability * (self.ordered.shape[1] - 1) * (1 + _ROUNDING))]
         quantile = np.minimum(quantile, np.nextafter(self.ordered[:, -1], -np.inf))
-        out = self._work[3].reshape(self.values.shape)
-        return np.less_equal(self.values, quantile[:, None, None], out=out)
+        np.less_equal(self.values, quantile[:, None, None], out=self._scratch)
+        return self._scratch
 
     @cached_property
     def scores(self) -> tuple[Spread, Spread]:

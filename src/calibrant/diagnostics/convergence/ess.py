@@ -100,7 +100,7 @@ def autocovariances(deviations: Floats) -> Floats:
     padded = min(base << (-(-2 * n_draws // base) - 1).bit_length() for base in (2, 3, 5))
     spectrum = np.fft.rfft(deviations, padded)
     power = (spectrum.real**2 + spectrum.imag**2).mean(axis=1)
-    return np.fft.irfft(power, padded)[:, :n_draws] / n_draws
+    return np.asarray(np.fft.irfft(power, padded)[:, :n_draws] / n_draws)
 
 
 @kernel(allocates=False)
@@ -138,7 +138,7 @@ def _geyer_sizes(deviations: Floats, within: Floats, between: Floats, known: Flo
 
 
 @kernel(fast=True, allocates=False)
-def _lagged_products(chains: Floats, lag: int) -> tuple[float, float]:
+def _lagged_products(chains: Floats, lag: np.int64) -> tuple[float, float]:
     """The autocovariances at ``lag`` and ``lag + 1``."""
     n_chains, n_draws = chains.shape
     even = odd = 0.0

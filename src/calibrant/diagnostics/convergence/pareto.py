@@ -42,7 +42,7 @@ def tail_shape(block: Block) -> Floats:
     upper = ordered[:, -length:] - ordered[:, -length - 1, None]
     lower = ordered[:, length, None] - ordered[:, length - 1 :: -1]
     shapes = fit_pareto(np.concatenate([upper, lower]))[0]
-    return np.fmax(shapes[: len(ordered)], shapes[len(ordered) :])
+    return np.asarray(np.fmax(*shapes.reshape(2, -1)))
 
 
 def fit_pareto(excesses: Floats) -> Floats:

@@ -74,7 +74,7 @@ def scale_reduction(spread: Spread) -> Floats:
     _, n_chains, n_draws = spread.deviations.shape
     if n_chains < 2:
         return np.full_like(spread.within, np.nan)
-    return np.sqrt((1 + spread.between / spread.within) * ((n_draws - 1) / n_draws))
+    return np.asarray(np.sqrt((1 + spread.between / spread.within) * ((n_draws - 1) / n_draws)))
 
 
 def chance_of_rhat(block: Block, rows: Bools) -> Floats:

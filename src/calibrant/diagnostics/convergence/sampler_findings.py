@@ -118,7 +118,7 @@ def _energy_correlations(draws: Draws) -> Floats:
         energy = Block([np.nan_to_num(draws.sample_stats["energy"])[:, :, None]]).scores[0]
         bulks = (block.scores[0] for block in blocks_of(draws.variables.values()))
         products = [(bulk.deviations * energy.deviations).mean(axis=(1, 2)) / np.sqrt(bulk.within) for bulk in bulks]
-        return np.concatenate(products) / np.sqrt(energy.within)
+        return np.asarray(np.concatenate(products) / np.sqrt(energy.within))
 
 
 def _approximation(log_ratios: Floats) -> Iterator[Finding]:

@@ -46,7 +46,7 @@ class Scalars:
     def values(self, number: int) -> Floats:
         """A scalar's draws, ``(chain, draw)``."""
         name, index = self.locate(number)
-        return np.asarray(self.draws[name][:, :, *index], dtype=np.float64)
+        return np.asarray(np.moveaxis(self.draws[name], (0, 1), (-2, -1))[index], dtype=np.float64)
 
     def listing(self, numbers: Array) -> str:
         """The first few labels, and how many more there are."""

@@ -64,7 +64,7 @@ def plot_trace(source: object, variables: str | Iterable[str] | None = None) -> 
     """
     diagnosis, draws, shown = _choose(source, variables, _N_WORST)
     figure, panels = panel_grid(len(shown), 2 if len(shown) <= 12 else None, panel_size=(5.2, 2.3))
-    diverged = _diverging(draws).any(axis=0).nonzero()[0]
+    diverged = np.flatnonzero(_diverging(draws).any(axis=0))
     for panel, scalar in zip(panels, shown, strict=True):
         _chain_lines(panel, *_outline(scalar.values), linewidth=0.5, alpha=0.75)
         panel.plot(

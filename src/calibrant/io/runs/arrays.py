@@ -41,12 +41,16 @@ def _named(group: Mapping[Any, Any]) -> dict[str, Any]:
     return named
 
 
+def _length(values: Any) -> int:
+    return len(values) if isinstance(values, list | tuple) or np.ndim(values) else 0
+
+
 def _is_ragged(values: object) -> bool:
-    return isinstance(values, list | tuple) and len({len(item) for item in values if np.iterable(item)}) > 1
+    return isinstance(values, list | tuple) and len(set(map(_length, values))) > 1
 
 
 def _run_from_ragged(variables: Mapping[str, Any], stats: Mapping[str, Any]) -> Run:
-    counts = {len(values) if np.iterable(values) else 0 for values in (*variables.values(), *stats.values())}
+    counts = set(map(_length, (*variables.values(), *stats.values())))
     if len(counts) > 1:
         raise InputError("The variables differ in their number of chains. Give each as a list with an array per chain.")
     chains = range(counts.pop())

@@ -34,7 +34,8 @@ def layout_of(names: Sequence[str]) -> Layout:
         match = _INDEXED.fullmatch(name)
         index = tuple(map(int, (match[2] or match[3]).replace(".", ",").split(","))) if match else ()
         groups[match[1] if match else name].append((index, position))
-    positions, counts_from_one = {}, False
+    positions: dict[str, Ints] = {}
+    counts_from_one = False
     for name, entries in groups.items():
         indices, places = zip(*entries, strict=True)
         first = min((min(index) for index in indices if index), default=0)

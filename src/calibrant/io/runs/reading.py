@@ -126,8 +126,9 @@ def _object_reader(source: Any) -> Callable[[Any], Run] | None:
     kind = type(source)
     if kind.__module__.startswith(("xarray", "arviz")):
         return objects.run_from_xarray
-    readers = {
+    readers: dict[str, Callable[[Any], Run]] = {
         "iterrows": tabular.run_from_frame,
+        "to_pandas": lambda table: tabular.run_from_frame(table.to_pandas()),  # Polars, Arrow and Astropy
         "get_extra_fields": objects.run_from_numpyro,
         "get_chain": objects.run_from_emcee,
         "get_sampler_stats": objects.run_from_multitrace,

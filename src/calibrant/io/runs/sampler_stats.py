@@ -20,6 +20,11 @@ _OUR_NAMES = {spelling: name for name, spellings in _SPELLINGS.items() for spell
 _FLAGS = ("diverging", "reached_max_tree_depth")
 
 
+def is_flag(spelling: str) -> bool:
+    """Whether a sampler's statistic is a yes or a no."""
+    return _OUR_NAMES.get(spelling.lower()) in _FLAGS
+
+
 def sampler_columns(names: Collection[str]) -> list[str]:
     """Which names of a flat mapping or table are the sampler's.
 
@@ -37,11 +42,11 @@ def sampler_columns(names: Collection[str]) -> list[str]:
 
 def standard_stats(recorded: Mapping[str, Array], max_tree_depth: int | None = None) -> dict[str, Array]:
     """Sampler statistics under our names. Others keep their own, if they have one number for each draw."""
-    stats = {}
+    stats: dict[str, Array] = {}
     for spelling, values in recorded.items():
         name = _OUR_NAMES.get(spelling.lower(), spelling)
         if name in _FLAGS:  # PyMC records one for each step method
-            stats[name] = (values > 0).any(axis=tuple(range(2, values.ndim)))
+            stats[name] = np.asarray((values > 0).any(axis=tuple(range(2, values.ndim))))
         elif values.ndim == 2:
             stats[name] = values
     if max_tree_depth is not None:

@@ -13,7 +13,7 @@ from calibrant.core.errors import InputError, listing
 from calibrant.core.findings import Finding
 from calibrant.io.runs.columns import layout_of
 from calibrant.io.runs.run import Run, join_runs
-from calibrant.io.runs.sampler_stats import sampler_columns, standard_stats
+from calibrant.io.runs.sampler_stats import is_flag, sampler_columns, standard_stats
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -89,7 +89,8 @@ def _matching(pattern: re.Pattern[str], names: Iterable[str]) -> list[str]:
 def _run_from_columns(columns: dict[str, Array]) -> Run:
     n_rows = len(next(iter(columns.values())))
     for name in _matching(_ROW_NUMBERS, columns):
-        del columns[name]
+        if columns[name].dtype.kind == "U" or np.array_equal(columns[name], np.round(columns[name])):
+            del columns[name]
     chain_keys, draw_keys = _matching(_CHAIN, columns), _matching(_DRAW, columns)
     if len(chain_keys) > 1:
         raise InputError(f"Each of {listing(map(repr, chain_keys))} could number the chains. Rename all but one.")
@@ -112,7 +113,7 @@ def _numbers(name: str, cells: Array) -> Floats:
 
 
 def _key(name: str, cells: Array, whole: bool = False) -> Array:
-    """A column that says which chain or draw a row belongs to."""
+    """A column that says which chain or draw a row belongs to, or whether it diverged."""
     if cells.dtype.kind == "U" and not whole:
         bad = np.isin(cells, ("", "nan", "None"))
     else:
@@ -134,8 +135,8 @@ def _widen(
     variable, labels = pd.factorize(names)
     chain = pd.factorize(chains)[0]
     if draws is None:
-        draws = pd.Series(values).groupby([chain, variable]).cumcount().to_numpy()
-    row = pd.factorize(chain * len(values) + pd.factorize(draws)[0])[0]
+        draws = np.asarray(pd.Series(values).groupby([chain, variable]).cumcount(), dtype=np.int64)
+    row = pd.factorize(np.add(chain * len(values), pd.factorize(draws)[0]))[0]
     source = np.unique(row, return_index=True)[1]
     cells, counts = np.unique(row * len(labels) + variable, return_counts=True)
     if len(cells) < len(source) * len(labels) or counts.max() > 1:
@@ -158,6 +159,9 @@ def _widen(
 def _run_from_wide(chains: Array, draws: Ints | None, columns: Mapping[str, Array], has_chains: bool) -> Run:
     stat_names = sampler_columns(columns)
     stats = {name: _numbers(name, columns[name]) for name in stat_names}
+    for name in stat_names:
+        if is_flag(name):
+            _key(name, stats[name])
     words = [name for name, cells in columns.items() if cells.dtype.kind == "U"]
     names = [name for name in columns if name not in stats and columns[name].dtype.kind != "U"]
     if not names:
