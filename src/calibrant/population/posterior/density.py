@@ -60,12 +60,13 @@ class Layout(NamedTuple):
 
 
 # The rows of a workspace. Each is as long as the number of columns, filled to whole runs.
-MASSES, SHARES, CELLS, X, SELECTION, EFFICIENCY, EXPOSURE, X_SLOPES, MASS_SLOPES, EFFICIENCY_SLOPES, SCALARS = range(11)
+MASSES, SHARES, CELLS, X, SELECTION, EFFICIENCY, EXPOSURE = range(7)
+X_SLOPES, MASS_SLOPES, EFFICIENCY_SLOPES, SPARE, SCALARS = range(7, 12)
 SCALE, DETECTED = range(2)  # in SCALARS: x per unit of mass, and the detections per unit of that
 
 
 class Posterior(NamedTuple):
-    """A target for the samplers. It works in arrays of its own, so each chain needs a ``copy``."""
+    """A target for the samplers. It works in arrays of its own, so each chain needs a new one."""
 
     chart: Chart
     layout: Layout
@@ -76,11 +77,16 @@ class Posterior(NamedTuple):
     @kernel(allocates=False)
     def log_density(self, position: Floats, gradient: Floats) -> float:
         self.fill_gradient(position, gradient)
-        return self.log_prior(position) + self.table.value(
-            self.work[X, : len(self.layout.exposure)], self.work[X_SLOPES]
-        )
+        return self.log_prior(position) + self.table.value(self.work[X, : len(self.layout.exposure)], self.work[SPARE])
 
-    @kernel(allocates=False, inline=True)
+    @kernel(allocates=False)
+    def value(self, table: Table, position: Floats) -> float:
+        """The log density alone, under any table."""
+        self.chart.fill_masses(position, self.chart_work, self.work[MASSES])
+        spread_masses(self.layout, position, self.work)
+        return self.log_prior(position) + table.value(self.work[X, : len(self.layout.exposure)], self.work[SPARE])
+
+    @kernel(allocates=False)
     def fill_gradient(self, position: Floats, gradient: Floats) -> None:
         self.chart.fill_masses(position, self.chart_work, self.work[MASSES])
         spread_masses(self.layout, position, self.work)
@@ -88,14 +94,11 @@ class Posterior(NamedTuple):
         gather_slopes(self.layout, position, self.work, gradient)
         self.chart.pull_back(position, self.chart_work, self.work[MASSES], self.work[MASS_SLOPES], gradient)
 
-    @kernel(allocates=False, inline=True)
+    @kernel(allocates=False)
     def log_prior(self, position: Floats) -> float:
         """Everything but the table's part, after a forward pass at this position."""
         own = self.chart.log_prior(position, self.chart_work, self.work[MASSES])
         return own + _log_prior_of_the_rest(self.layout, position, self.work)
-
-    def copy(self) -> "Posterior":
-        return new_posterior(self.chart, self.layout, self.table)
 
 
 def new_posterior(chart: Chart, layout: Layout, table: Table) -> Posterior:

@@ -27,6 +27,7 @@ def sample(model: Model, run: Run) -> Sampled:
     first = warm.chains[0]
     details = {
         "n_warmup": warm.n_warmup,
+        "thin": warm.thin,
         "step_size": first.step_size,
         "compressed_rows": int(np.count_nonzero(first.moving.rows.weights))
         if len(first.moving.curvature.spans)

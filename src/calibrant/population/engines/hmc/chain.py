@@ -28,7 +28,7 @@ class HmcChain:
         """A row for each kept step: the position, then its ``STATS``. A positive ``gain`` adapts the step size."""
         size, shape = len(self.position), self.tuning.covariance.shape
         kept, vectors = np.empty((n_draws, size + len(STATS))), lanes.aligned_zeros(N_VECTORS, shape[1])
-        held = lanes.aligned_zeros(size if self.tuning.tiny.any() else 0, shape[1])
+        held = lanes.aligned_zeros(size if self.tuning.walls.tiny.any() else 0, shape[1])
         tables = self.space.posterior(self.moving), self.judge, self.tuning
         self.step_size = take_steps(*tables, self.position, self.step_size, gain, thin, self.rng, vectors, held, kept)
         return kept

@@ -11,30 +11,35 @@ import numpy as np
 from calibrant.core.arrays import Floats
 from calibrant.population import lanes
 from calibrant.population.engines.hmc.step import Tuning
+from calibrant.population.engines.hmc.walls import NO_WALLS, Walls
 from calibrant.population.posterior.charts import LinearChart
 from calibrant.population.posterior.density import Table, add_curvature
 from calibrant.population.posterior.space import Space
 
 DURATION = 2.0  # a little over a quarter of an orbit, so that successive draws lean apart
-MAX_STEPS = 1000
+TARGET = 0.8
 WALL = 2.0
 SOFT = 0.3
 TINY = 0.5
+_LEAST = 0.02
 
 
 def tune(space: Space, table: Table, draws: Floats) -> tuple[Space, Tuning]:
     """The tuning for ``(draw, coordinate)`` positions, and the space with its prior softened to match."""
-    chart, size = space.chart, draws.shape[1]
+    chart, size, walls = space.chart, draws.shape[1], NO_WALLS
     if isinstance(chart, LinearChart):
         # The softened part of a sparse prior curves the wrong way, and its effect shows in the spread instead.
         convex = replace(space, chart=chart._replace(exponents=chart.exponents.clip(0)))
-        precision, squared_forces = _mean_curvature(convex, table, draws)
-        n_walls = len(chart.units)
-        chart, tiny, reach = _at_the_walls(chart, draws[:, :n_walls], (np.diag(precision) + squared_forces)[:n_walls])
-        precision[np.diag_indices(n_walls)] += WALL / reach**2
-        space, walls = replace(space, chart=chart), (chart.exponents, chart.softening, tiny)
+        precision, forces = _mean_curvature(convex, table, draws)
+        n_bins = len(chart.units)
+        detections = chart.units * space.layout.exposure.reshape(n_bins, -1).mean(axis=1)
+        walls, reach = _walls(
+            chart.exponents, draws[:, :n_bins], precision[:n_bins, :n_bins], forces[:n_bins], detections
+        )
+        precision[np.diag_indices(n_bins)] += WALL / reach**2
+        space = replace(space, chart=chart._replace(softening=walls.softening))
     else:
-        precision, walls = _mean_curvature(space, table, draws)[0], (np.empty(0),) * 3
+        precision = _mean_curvature(space, table, draws)[0]
 
     scales = np.sqrt(np.abs(np.diag(precision)).clip(1e-12))
     stiffness, axes = np.linalg.eigh(precision / scales[:, None] / scales)
@@ -49,16 +54,16 @@ def tune(space: Space, table: Table, draws: Floats) -> tuple[Space, Tuning]:
         root, widest = (directions / np.sqrt(widths)).T @ root, float(widths[-1])
     inverse = np.linalg.inv(root)
     matrices = lanes.padded(root), lanes.padded(inverse @ inverse.T)
-    return space, Tuning(*matrices, DURATION * np.sqrt(widest), MAX_STEPS, *walls)
+    return space, Tuning(*matrices, DURATION * np.sqrt(widest), TARGET, walls)
 
 
 def _mean_curvature(space: Space, table: Table, draws: Floats) -> tuple[Floats, Floats]:
-    """Minus the mean Hessian, and the squared force at one of the draws."""
+    """Minus the mean Hessian, and the force at one of the draws."""
     size = draws.shape[1]
     points = np.array(draws[:: -(-len(draws) // int(np.clip(400 // size, 8, 24)))])
     curvature, gradients = np.zeros((size, size)), np.zeros((2, size))
     add_curvature(space.posterior(table), points, gradients, curvature)
-    return (curvature + curvature.T) / 2, gradients[0] ** 2
+    return (curvature + curvature.T) / 2, gradients[0]
 
 
 def _least_stiffness(space: Space, directions: Floats) -> Floats:
@@ -67,18 +72,25 @@ def _least_stiffness(space: Space, directions: Floats) -> Floats:
     return np.asarray(np.maximum(_LEAST * (free**2).sum(axis=0), 1e-12))
 
 
-_LEAST = 0.02
-
-
-def _at_the_walls(chart: LinearChart, masses: Floats, stiffness: Floats) -> tuple[LinearChart, Floats, Floats]:
-    """The softened chart, the masses that count as tiny, and how far each mass reaches from its wall."""
-    leeway = 1 / np.sqrt(np.abs(stiffness).clip(1e-12))  # how far a mass can move alone
-    mean, sparse = masses.mean(axis=0).clip(1e-100), chart.exponents < 0
+def _walls(
+    exponents: Floats, masses: Floats, precision: Floats, forces: Floats, detections: Floats
+) -> tuple[Walls, Floats]:
+    """The settings at the walls, and how far each mass reaches from its own."""
+    stiffness = np.abs(np.diag(precision)).clip(1e-12)
+    leeway = 1 / np.sqrt(stiffness + forces**2)  # how far a mass can move alone
+    mean, sparse = masses.mean(axis=0).clip(1e-100), exponents < 0
     tail = masses.var(axis=0) / mean  # the scale of a Gamma's tail, whatever its shape
+    if not sparse.any():
+        return Walls(exponents, 0.1 * mean, 0 * mean, detections, NO_WALLS.traders), mean + tail
     # A sparse bin may have spent all these draws at the wall, so its leeway is a floor.
     tail = np.where(sparse, np.maximum(tail, np.minimum(leeway, 3.0)), tail)
-    softening = np.where(sparse, SOFT * tail, 0.1 * mean)
+    near_wall = sparse & (mean < 20 * tail)
     # All tiny masses are redrawn at once, so together they must change the likelihood little.
-    crowd = max(1.0, np.sqrt(np.sum((chart.exponents + 1) * (mean < 3 * tail), where=sparse)) / 2)
+    crowd = max(1.0, np.sqrt(np.sum(exponents + 1, where=sparse & (mean < 3 * tail))) / 2)
     tiny = np.where(sparse, TINY * np.minimum(leeway, tail) / crowd, 0.0)
-    return chart._replace(softening=softening), tiny, mean + tail
+    overlap = precision / np.sqrt(np.outer(stiffness, stiffness))
+    np.fill_diagonal(overlap, -np.inf)
+    bins = np.flatnonzero(near_wall & (len(mean) > 1))
+    rivals = np.argsort(-overlap[bins], axis=1)[:, [0, int(len(mean) > 2)]]
+    softening = np.where(sparse, SOFT * tail, 0.1 * mean)
+    return Walls(exponents, softening, tiny, detections.clip(1e-100), np.column_stack([bins, rivals])), mean + tail

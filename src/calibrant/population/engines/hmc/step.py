@@ -2,10 +2,7 @@
 
 Hamiltonian dynamics propose a move, with forces from a stand-in for the table. Any force that depends only on the
 position keeps the leapfrog reversible and volume-preserving, so one pass over the full table makes the step exact.
-
-Masses reflect at zero. A concentration below 1 piles prior mass up against that wall, where no step size is small
-enough. The dynamics therefore see a softened prior, and a bin is held still with the chance that makes up the
-difference. A separate move redraws the very smallest masses, which lets them leave the wall.
+Masses reflect at zero.
 """
 
 import math
@@ -16,9 +13,11 @@ import numpy as np
 from calibrant.core.arrays import Floats
 from calibrant.core.jit import kernel
 from calibrant.population import lanes
-from calibrant.population.posterior.density import MASSES, X_SLOPES, Posterior, Table, X, spread_masses
+from calibrant.population.engines.hmc.walls import Walls, hold, redraw_tiny, trade
+from calibrant.population.posterior.density import Posterior, Table
 
-TARGET_ACCEPTANCE = 0.8
+MAX_STEPS = 1000
+MAX_TRADES = 32
 DIVERGENCE = 1000.0  # an error in the energy, as in Stan
 STATS = ("acceptance_rate", "diverging", "energy", "n_steps")
 _MAX_BOUNCES = 10_000
@@ -26,15 +25,13 @@ _PROPOSAL, _MOMENTUM, _VELOCITY, _FORCE, _PUSH, _KEPT_FORCE, N_VECTORS = range(7
 
 
 class Tuning(NamedTuple):
-    """What warm-up chose. The arrays about walls cover the coordinates that reflect, which come first."""
+    """What warm-up chose."""
 
     root: Floats  # padded; standard normals times this are a momentum
     covariance: Floats  # padded; a momentum times this is a velocity
     duration: float
-    max_steps: int
-    exponents: Floats
-    softening: Floats
-    tiny: Floats  # masses below these are redrawn; 0 for a concentration of at least 1
+    target_acceptance: float
+    walls: Walls
 
 
 @kernel(allocates=False)
@@ -56,31 +53,30 @@ def take_steps(
     Trajectories follow ``moving``, and ``judge`` accepts them. With a positive ``gain`` the step size adapts, and
     its new value is returned.
     """
-    size, proposal, momentum, velocity = len(position), vectors[_PROPOSAL], vectors[_MOMENTUM], vectors[_VELOCITY]
-    density, force_is_kept = _log_density(moving, judge, position), False
+    size, walls = len(position), tuning.walls
+    proposal, momentum, velocity = vectors[_PROPOSAL], vectors[_MOMENTUM], vectors[_VELOCITY]
+    density, force_is_kept = moving.value(judge, position), False
     for draw in range(len(kept)):
         acceptance, diverging, energy, n_steps = 0.0, False, 0.0, 0
         for _ in range(thin):
-            softened = _redraw_tiny(tuning, position, proposal, rng)
-            if not math.isnan(softened):
-                proposed = _log_density(moving, judge, proposal)
-                if -rng.standard_exponential() < proposed - density - softened:
-                    _copy(proposal, position)
-                    density, force_is_kept = proposed, False
-            covariance = held_covariance if _hold(tuning, position, rng, held_covariance) else tuning.covariance
-
+            covariance = tuning.covariance
+            if len(held_covariance):
+                density, force_is_kept = _move_at_walls(moving, judge, walls, position, density, proposal, rng), False
+                if hold(walls, position, rng, covariance, held_covariance):
+                    covariance = held_covariance
             for j in range(size):
                 velocity[j], proposal[j] = rng.standard_normal(), position[j]
             lanes.times_matrix(velocity, tuning.root, momentum)
             lanes.times_matrix(momentum, covariance, velocity)
             energy = 0.5 * _dot(momentum, velocity, size) - density
+
+            duration = tuning.duration * (0.7 + 0.6 * rng.random())
             # Now and then a short step reaches into corners that are too stiff for the usual one.
-            step = step_size * (0.3 if rng.random() < 0.04 else 0.8 + 0.4 * rng.random())
-            n_leaps = min(
-                int(tuning.duration * (0.7 + 0.6 * rng.random()) / max(step, 0.6 * step_size)) + 1, tuning.max_steps
-            )
-            arrived = _leapfrog(moving, covariance, len(tuning.tiny), step, n_leaps, force_is_kept, vectors)
-            proposed = _log_density(moving, judge, proposal) if arrived else -math.inf
+            usual = step_size * (0.3 if rng.random() < 0.03 else 1.0)
+            n_leaps = max(1, int(min(duration / usual + rng.random(), MAX_STEPS)))
+            step = min(duration / n_leaps, 1.3 * usual)
+            arrived = _leapfrog(moving, covariance, len(walls.exponents), step, n_leaps, force_is_kept, vectors)
+            proposed = moving.value(judge, proposal) if arrived else -math.inf
             error = 0.5 * _dot(momentum, velocity, size) - proposed - energy
 
             chance = math.exp(-max(error, 0.0)) if error < DIVERGENCE else 0.0
@@ -91,11 +87,36 @@ def take_steps(
                 _copy(vectors[_FORCE], vectors[_KEPT_FORCE])
                 density, energy = proposed, energy + error
             if gain:
-                step_size = min(step_size * math.exp(gain / math.sqrt(1 + draw) * (chance - TARGET_ACCEPTANCE)), 1.5)
+                change = gain / math.sqrt(1 + draw) * (chance - tuning.target_acceptance)
+                step_size = min(step_size * math.exp(change), 1.5)
         _copy(position, kept[draw, :size])
         kept[draw, size], kept[draw, size + 1] = acceptance, diverging
         kept[draw, size + 2], kept[draw, size + 3] = energy, n_steps
     return step_size
+
+
+@kernel(allocates=False)
+def _move_at_walls(
+    moving: Posterior,
+    judge: Table,
+    walls: Walls,
+    position: Floats,
+    density: float,
+    proposal: Floats,
+    rng: np.random.Generator,
+) -> float:
+    """Make both moves of a sparse prior, and return the density where they end."""
+    for trading in range(2 if len(walls.traders) else 1):
+        _copy(position, proposal)
+        if trading:
+            foreseen = trade(moving, walls, min(len(walls.traders), MAX_TRADES), proposal, rng)
+        else:
+            foreseen = redraw_tiny(walls, proposal, rng)
+        proposed = math.nan if math.isnan(foreseen) else moving.value(judge, proposal)
+        if -rng.standard_exponential() < proposed - density - foreseen:
+            _copy(proposal, position)
+            density = proposed
+    return density
 
 
 @kernel(allocates=False, fast=True)
@@ -146,50 +167,6 @@ def _drift(covariance: Floats, n_walls: int, remaining: float, vectors: Floats) 
         for j in range(len(covariance)):
             velocity[j] += impulse * covariance[wall, j]
     return False
-
-
-@kernel(allocates=False)
-def _redraw_tiny(tuning: Tuning, position: Floats, proposal: Floats, rng: np.random.Generator) -> float:
-    """Propose the tiny masses afresh from their prior. Returns the change in the softened prior; NaN if none."""
-    change, any_tiny = 0.0, False
-    _copy(position, proposal)
-    for k in range(len(tuning.tiny)):
-        if position[k] < tuning.tiny[k]:
-            exponent, softening, any_tiny = tuning.exponents[k], tuning.softening[k], True
-            proposal[k] = tuning.tiny[k] * math.exp(-rng.standard_exponential() / (exponent + 1))
-            change += exponent * math.log((proposal[k] + softening) / (position[k] + softening))
-    return change if any_tiny else math.nan
-
-
-@kernel(allocates=False, fast=True)
-def _hold(tuning: Tuning, position: Floats, rng: np.random.Generator, held: Floats) -> bool:
-    """Choose bins to hold still. If there are any, ``held`` becomes the covariance of the others given them."""
-    any_held = False
-    for k in range(len(tuning.tiny)):
-        exponent = tuning.exponents[k]
-        if exponent >= 0 or rng.random() < (position[k] / (position[k] + tuning.softening[k])) ** -exponent:
-            continue
-        for j in range(0 if any_held else len(held)):
-            _copy(tuning.covariance[j], held[j])
-        any_held, pivot = True, held[k]
-        for j in range(len(held)):
-            if j != k and pivot[j] != 0:
-                row, factor = held[j], pivot[j] / pivot[k]
-                for other in range(len(held)):
-                    row[other] -= factor * pivot[other]
-                row[k] = 0.0
-        for j in range(len(held)):
-            pivot[j] = 0.0
-    return any_held
-
-
-@kernel(allocates=False)
-def _log_density(moving: Posterior, judge: Table, position: Floats) -> float:
-    moving.chart.fill_masses(position, moving.chart_work, moving.work[MASSES])
-    spread_masses(moving.layout, position, moving.work)
-    return moving.log_prior(position) + judge.value(
-        moving.work[X, : len(moving.layout.exposure)], moving.work[X_SLOPES]
-    )
 
 
 @kernel(allocates=False, fast=True, inline=True)
