@@ -44,6 +44,10 @@ def test_a_level_needs_enough_draws():
         cb.coverage(simulate, fit, levels=(68, 95))
 
 
+def test_a_run_that_stopped_early_cannot_pass_on_coverage():
+    assert not cb.coverage(simulate, normal_fit(bias=1), levels=[0.1], stop_early=True, rng=0).passed
+
+
 def test_no_successful_fit_is_inconclusive():
     result = cb.coverage(simulate, lambda y, rng: 1 / 0, n_sims=3, rng=0)
     assert "INCONCLUSIVE" in repr(result)

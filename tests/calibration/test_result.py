@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -44,6 +46,7 @@ def test_added_findings_count_and_a_result_can_stand_for_no_run(many):
 def test_results_survive_saving(tmp_path):
     pipeline = cb.Pipeline(simulate, lambda y, rng: fit(y, rng) if y < 1 else 1 / 0)
     ranks = cb.sbc(*pipeline, n_sims=80, rng=0)
+    assert pickle.loads(pickle.dumps(ranks)).ranks.equals(ranks.ranks)
     joint = cb.geweke(simulate, lambda p, rng: 0, lambda p, y, rng: p, n_steps=2, rng=0)
     for result in (ranks.coverage(), joint, cb.SBCResult.not_run(cb.Finding("a", "note", "b")), ranks):
         loaded = cb.load(result.save(tmp_path / "result.nc"))

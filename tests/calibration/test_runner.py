@@ -138,6 +138,7 @@ def test_a_dask_cluster_survives_a_lost_worker_a_deadly_fit_and_a_late_one(unbro
             os.kill(os.getpid(), signal.SIGKILL)
         return fit(y, rng)
 
+    # The scheduler answers health checks even with no dashboard, so that address is pinned to loopback too.
     loopback = {
         "host": "127.0.0.1",
         "dashboard_address": None,

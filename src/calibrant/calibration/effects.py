@@ -117,7 +117,10 @@ def estimate_effect(counts: Ints, n_kept: int | None = None) -> Effect:
     def log_law(point: Floats) -> Floats:
         return np.log(rank_law(point[0], math.exp(point[1]), len(counts) - 1, n_kept) + 1e-300)
 
-    best = minimize(lambda point: -counts @ log_law(point) / counts.sum(), np.zeros(2), bounds=[(-8, 8), (-4, 3)]).x
+    def surprise(point: Floats) -> float:
+        return float(-counts @ log_law(point) / counts.sum())
+
+    best = minimize(surprise, np.zeros(2), bounds=[(-8, 8), (-4, 3)]).x
     scores = np.array([log_law(best + step) - log_law(best - step) for step in 1e-4 * np.eye(2)]) / 2e-4
     # The sandwich keeps the intervals honest when the fault has another shape, such as heavy tails.
     inverse = np.linalg.pinv(counts.sum() * (scores * np.exp(log_law(best))) @ scores.T, hermitian=True)

@@ -52,8 +52,9 @@ class Experiment:
             output = self.fitted(index, data)
             stage, ours = "ranking", True
             posterior = read_posterior(output, truth)
-            functionals = {name: _given(data, quantity) for name, quantity in self.quantities.items()}
-            return score(index, truth, posterior, functionals, self.n_draws, stream(self.seed, index, RANKING))
+            return score(
+                index, truth, posterior, self.n_draws, stream(self.seed, index, RANKING), self.quantities, data
+            )
         except UnusableError as error:
             return self.failure(index, error.kind, str(error), truth)
         except (Exception, SystemExit) as error:
@@ -138,7 +139,3 @@ class _OfParams:
 
     def __call__(self, params: Mapping[str, Any], data: Any) -> Any:
         return self.func(params)
-
-
-def _given(data: Any, quantity: Quantity) -> Callable[[Mapping[str, Any]], Any]:
-    return lambda params: quantity(params, data)

@@ -43,7 +43,7 @@ def sbc_from_draws(estimates: Any, targets: Any, alpha: float = 0.01, rng: RngLi
     # Not default_rng(seed): users simulate their truths with that, and TARP's reference points would repeat them.
     generator = stream(seed, 0, RANKING)
     outcomes: list[Outcome] = [
-        one if isinstance(one, Failure) else score(index, *one, {}, n_draws, generator)
+        one if isinstance(one, Failure) else score(index, *one, n_draws, generator, {}, None)
         for index, one in enumerate(read)
     ]
     result = SBCResult.of(outcomes, n_planned=n_sims, n_draws=n_draws, alpha=alpha, seed=seed)

@@ -143,7 +143,7 @@ class CoverageResult(Judged):
     @property
     def _errors(self) -> Floats:
         levels = np.array(self.levels)
-        return np.sqrt(levels * (1 - levels) / (self.sbc.n_sims or np.nan))
+        return np.asarray(np.sqrt(levels * (1 - levels) / (self.sbc.n_sims or np.nan)))
 
     @cached_property
     def _pvalues(self) -> Floats:
@@ -159,6 +159,9 @@ class CoverageResult(Judged):
     def _coverage_findings(self) -> Iterator[Finding]:
         if not self.sbc.n_sims:
             return
+        if self.sbc.ending == "stopped early":
+            message = "The run stopped early because its ranks are not uniform, which distorts its coverage."
+            yield Finding("stopped-early", "inconclusive", message, "See result.sbc, or run without stop_early.")
         if self.sbc.typical_kept < (needed := _draws_needed(max(self.levels))):
             message = f"The {100 * max(self.levels):g}% interval lies beyond the {self.sbc.typical_kept} ranked draws."
             yield Finding("level-unresolved", "inconclusive", message, f"It needs n_draws, and an ESS, of {needed}.")

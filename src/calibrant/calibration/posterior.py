@@ -63,7 +63,8 @@ def read_truth(simulated: Any) -> tuple[dict[str, Array], Any]:
 
 def read_posterior(output: Any, truth: Mapping[str, Array]) -> Posterior:
     """Match what a fit returned to the truth, and diagnose it unless it brings its own diagnosis."""
-    diagnosis = getattr(output, "diagnosis", None)
+    ours = isinstance(getattr(output, "draws", None), Draws)  # in a DataFrame, "diagnosis" may be a column
+    diagnosis = getattr(output, "diagnosis", None) if ours else None
     source = _by_name(output if diagnosis is None else output.draws, truth)
     arrays = {name: _matched(name, source, value.shape) for name, value in truth.items()}
     leads = {name: values.shape[: values.ndim - truth[name].ndim] for name, values in arrays.items()}
@@ -142,7 +143,8 @@ def _require_finite(arrays: Mapping[str, Array], what: str) -> None:
 
 def _ess_without_chains(pooled: Mapping[str, Array], n_total: int) -> float:
     """Draws with no chain axis count as independent, unless neighbours agree far more than chance allows."""
-    columns = np.concatenate([values.reshape(n_total, -1).T for values in pooled.values()], dtype=np.float64)
+    rows = np.concatenate([values.reshape(n_total, -1) for values in pooled.values()], axis=1)
+    columns = np.ascontiguousarray(rows.T, np.float64)
     with np.errstate(all="ignore"):
         centred = columns - columns.mean(axis=1, keepdims=True)
         centred /= np.abs(centred).max(axis=1, keepdims=True)

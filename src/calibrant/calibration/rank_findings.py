@@ -15,7 +15,7 @@ _MOST_DESCRIBED = 5
 _ADVICE = {
     "biased": "Look for a prior, a unit or a Jacobian that differs between simulate and fit.",
     "too-narrow": "Look for data used twice, noise that is understated, an approximation, or chains that stick.",
-    "too-wide": "Look for data left out, noise that is overstated, or a variance given as an sd.",
+    "too-wide": "Look for noise that is overstated, a tempered likelihood, or a variance given as an sd.",
     "wrong-shape": 'See result.plot("histogram"). Tails, skew or a missed mode can do this.',
     "wrong-joint": "If each parameter passes alone, the fit has wrong correlations or does not use all the data.",
 }

@@ -208,6 +208,9 @@ class SBCResult(Judged):
 
         return sbc_document(self)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"experiment": None}  # lambdas would stop a result from being pickled
+
     # What the findings and documents are made from.
 
     @property
@@ -249,7 +252,7 @@ class SBCResult(Judged):
         if not self.n_sims:
             return np.empty(0)
         typical = np.broadcast_to(np.median(self.sds, axis=0), self.sds.shape)
-        return z_and_contraction(self.truths, self.means, typical)[1][0]
+        return np.array(z_and_contraction(self.truths, self.means, typical)[1][0])
 
     def columns(self) -> dict[str, Any]:
         """The columns of ``table``."""

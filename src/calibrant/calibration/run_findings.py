@@ -76,7 +76,7 @@ def _failure_finding(result: SBCResult) -> Finding:
 
 def _where_fits_fail(result: SBCResult) -> tuple[str | None, float]:
     """The parameter whose truth best tells failures from successes, if any clearly does (Mann-Whitney)."""
-    rows = [np.concatenate([np.ravel(v) for v in failure.truth.values()] or [[]]) for failure in result.failures]
+    rows = [np.concatenate(list(one.truth.values()), axis=None) for one in result.failures if one.truth]
     rows = [row for row in rows if len(row) == result.n_parameters]
     if not rows or not result.n_sims:
         return None, 0

@@ -15,7 +15,7 @@ from calibrant.core.arrays import Array, Floats
 from calibrant.core.errors import InputError
 from calibrant.diagnostics.ranks import random_ranks
 
-Functional: TypeAlias = Callable[[Mapping[str, Any]], Any]
+Functional: TypeAlias = Callable[[Mapping[str, Any], Any], Any]
 
 _FEWEST_KEPT = 4
 _NOISE_BITS = 8
@@ -25,14 +25,15 @@ def score(
     index: int,
     truth: Mapping[str, Array],
     posterior: Posterior,
-    functionals: Mapping[str, Functional],
     n_draws: int,
     rng: np.random.Generator,
+    functionals: Mapping[str, Functional],
+    data: Any,
 ) -> Record:
     """Rank every scalar of the truth, every functional and the TARP distance on the scale 0 to ``n_draws``."""
     chosen = _thinned(posterior, n_draws)
     pools = {name: _pool(value, posterior.draws[name][chosen]) for name, value in truth.items()}
-    derived = _evaluate(functionals, pools)
+    derived = _evaluate(functionals, pools, data)
     if LOG_LIKELIHOOD in pools and len(pools) > 1:  # computed by the user, beside the parameters
         derived[LOG_LIKELIHOOD] = pools.pop(LOG_LIKELIHOOD)
     parameters = _columns(pools)
@@ -70,13 +71,13 @@ def _columns(pools: Mapping[str, Array]) -> Floats:
     return np.concatenate([pool.reshape(len(pool), -1) for pool in pools.values()], axis=1, dtype=np.float64)
 
 
-def _evaluate(functionals: Mapping[str, Functional], pools: Mapping[str, Array]) -> dict[str, Array]:
+def _evaluate(functionals: Mapping[str, Functional], pools: Mapping[str, Array], data: Any) -> dict[str, Array]:
     if clash := [name for name in (*functionals, TARP) if name in pools]:
         raise InputError(f"{clash[0]!r} names both a parameter and a derived quantity. Rename the parameter.")
     derived = {}
     for label, functional in functionals.items():
         rows = zip(*(pool.copy() for pool in pools.values()), strict=True)  # a functional may change what it is given
-        values = as_numbers(label, [functional(dict(zip(pools, row, strict=False))) for row in rows])
+        values = as_numbers(label, [functional(dict(zip(pools, row, strict=False)), data) for row in rows])
         if np.isnan(values).any():
             raise UnusableError(
                 "not finite", f"{label!r} is NaN at {'the truth' if np.isnan(values[0]).any() else 'a draw'}."

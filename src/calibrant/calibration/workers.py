@@ -89,8 +89,10 @@ class ExecutorSlot:
         self._future: Future[list[Outcome]] = Future()
 
     def submit(self, indices: Sequence[int], loss: Loss | None) -> "Future[list[Outcome]]":
-        self._future = self._executor.submit(run_batch, self._token, self._payload, indices, loss, self._timeout)
-        return self._future
+        arguments = self._token, self._payload, indices, loss, self._timeout
+        future: Future[list[Outcome]] = self._executor.submit(run_batch, *arguments)
+        self._future = future
+        return future
 
     def stop(self) -> None:
         self._future.cancel()

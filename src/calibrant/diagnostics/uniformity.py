@@ -88,7 +88,7 @@ def score_law(test: str, n_sims: int, n_draws: int) -> ScoreLaw:
 
 def _score_pvalues(law: ScoreLaw, counts: Ints, n_sims: int) -> Floats:
     sums = law.scores @ counts
-    pvalues = law.pvalues[np.clip(sums - law.first, 0, len(law.pvalues) - 1)]
+    pvalues: Floats = law.pvalues[np.clip(sums - law.first, 0, len(law.pvalues) - 1)]
     if (far := pvalues < 100 * _ROUNDING).any():  # Chernoff's bound takes over where the transform runs out of digits
         tilts = np.outer([-1, 1], np.geomspace(0.002, 20, 80)).reshape(-1, 1) / _LATTICE
         log_means = np.log(np.exp(tilts * law.scores).mean(axis=1, keepdims=True))
