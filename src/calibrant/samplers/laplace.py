@@ -21,11 +21,12 @@ MAX_BLOCKS = 16
 _PILOT_SIZE = 2000
 _LEAST_ESS = 4000  # with less, one heavy weight in a tail can fail the check of tail ESS
 _PILOTS = 4
-_CLOSE_ENOUGH = 0.7  # a pilot's effective share above which moving the proposal would only add noise
+_WIDE_SHARE = 0.25
+_CLOSE_ENOUGH = 0.6  # a pilot's effective share above which moving the proposal would only add noise
 
 
 class Proposal(NamedTuple):
-    """A multivariate Student t, with scale matrix ``root @ root.T``."""
+    """A multivariate Student t, with scale matrix ``root @ root.T``, mixed with a wider copy that guards the tails."""
 
     centre: Floats
     root: Floats
@@ -35,10 +36,16 @@ class Proposal(NamedTuple):
         # More in many dimensions, where the radius would otherwise vary far more than a posterior's does.
         return 4.0 + len(self.centre) // 10
 
+    @property
+    def widening(self) -> float:
+        # Less in many dimensions, where a much wider copy would not overlap the posterior at all.
+        return float(2.5 ** min(1.0, 4 / len(self.centre)))
+
     def standard_draws(self, size: int, rng: np.random.Generator) -> Floats:
         """Draws for a centre of zero and a root of one."""
-        freedom = self.degrees_of_freedom
-        return rng.standard_normal((size, len(self.centre))) * np.sqrt(freedom / rng.chisquare(freedom, (size, 1)))
+        freedom, widths = self.degrees_of_freedom, np.where(rng.random(size) < _WIDE_SHARE, self.widening, 1.0)
+        widths *= np.sqrt(freedom / rng.chisquare(freedom, size))
+        return rng.standard_normal((size, len(self.centre))) * widths[:, None]
 
     def place(self, standard: Floats) -> Floats:
         """The positions that standard draws stand for."""
@@ -46,9 +53,12 @@ class Proposal(NamedTuple):
 
     def log_ratios(self, target: Target, standard: Floats) -> Floats:
         """The log of target over proposal, up to a constant."""
-        freedom, squares = self.degrees_of_freedom, np.einsum("ij,ij->i", standard, standard)
-        ratios: Floats = evaluate(target, self.place(standard))[0]
-        return np.asarray(ratios + 0.5 * (freedom + len(self.centre)) * np.log1p(squares / freedom))
+        freedom, n_dims, squares = self.degrees_of_freedom, len(self.centre), np.vecdot(standard, standard)
+        narrow, wide = (
+            np.log(share / width**n_dims) - 0.5 * (freedom + n_dims) * np.log1p(squares / (freedom * width**2))
+            for share, width in ((1 - _WIDE_SHARE, 1.0), (_WIDE_SHARE, self.widening))
+        )
+        return np.asarray(evaluate(target, self.place(standard))[0] - np.logaddexp(narrow, wide))
 
 
 def laplace(target: Target, start: Floats, n_draws: int, rng: np.random.Generator) -> Approximation:

@@ -7,7 +7,7 @@ import calibrant as cb
 from calibrant import population as pop
 from calibrant.population.engines.base import Settings
 from calibrant.population.infer import fit_model
-from tests.population.engines.experiments import BINS, FOUND, INJECTED, PRIORS, Experiment
+from tests.population.engines.experiments import BINS, PRIORS, Experiment
 from tests.samplers.densities import codes, largest_error
 
 SELECTION = pop.Selection(on_truth=[1.0, 0.6, 0.2], on_measurement=[0.5, 0.9, 1.0])
@@ -46,6 +46,8 @@ def test_a_logistic_prior_matches_quadrature(engine):
 
 def assert_agree(first, second):
     assert set(first.draws) == set(second.draws)
+    # A run that has not mixed would agree with anything, through its large errors.
+    assert min(fit.diagnosis.statistics["ess_bulk"].min() for fit in (first, second)) > 400
     for name in first.draws:
         # Roots, because a total can have too long a tail for the error of its mean to be known.
         one, two = (fit.draws[name] ** 0.25 for fit in (first, second))
@@ -63,7 +65,7 @@ def test_gibbs_and_nuts_agree_on_everything_that_is_inferred(prior, features):
 
 @pytest.mark.slow
 def test_gibbs_and_nuts_agree_on_a_selection_inferred_on_the_measurement():
-    selection = pop.Selection.from_injections(10 * FOUND + 15, 10 * INJECTED + 20, acts_on="measurement")
+    selection = pop.Selection.from_injections([90, 70, 50], 120, acts_on="measurement")
     assert_agree(*(pop.infer(catalogue(), selection=selection, engine=name, rng=0) for name in ("gibbs", "nuts")))
 
 
@@ -91,3 +93,15 @@ def test_a_large_pareto_k_fails_the_check():
     assert fit.check().verdict == "fail"
     assert "high-pareto-k" in codes(fit.check())
     assert fit.details["pareto_k"] > 0.7
+
+
+@pytest.mark.slow
+def test_resampled_laplace_draws_are_calibrated():
+    """The false-alarm rate is 0.001. VB's draws, which are not corrected, must fail the same test."""
+
+    def calibrate(engine, n_sims):
+        analysis = pop.pipeline(pop.Bins.linear(0, 1, 4), pop.Dirichlet(1.0), 40, 0.2, engine=engine, within="flat")
+        return cb.sbc(*analysis, n_sims=n_sims, alpha=1e-3, rng=0)
+
+    assert calibrate("laplace", 500).passed
+    assert calibrate("vb", 200).pvalues("width").min() < 1e-5
