@@ -148,7 +148,7 @@ def blocks(draws: Array, kept: Array | None = None) -> Iterator[tuple[slice, Arr
     for start in range(0, len(draws), size):
         sims = slice(start, start + size)
         some = draws[sims] if kept is None else draws[sims].take(kept, axis=1)
-        block = np.require(some, working_type(draws), ["C", "A", "E"]).reshape(*some.shape[:2], -1)
+        block = np.ascontiguousarray(some, working_type(draws)).reshape(*some.shape[:2], -1)
         block.flags.writeable = False  # so that a kernel compiles once for memory maps and arrays alike
         yield sims, block
 

@@ -77,7 +77,7 @@ def panel_grid(
 
 def _styled(panel: Axes, fonts: Fonts) -> Axes:
     panel.spines[["top", "right"]].set_visible(False)
-    panel.tick_params(labelsize=fonts.tick)
+    panel.tick_params(labelsize=fonts.tick, pad=0.4 * fonts.tick)  # keeps the two labels at the corner apart
     for axis in (panel.xaxis, panel.yaxis):
         axis.label.set_fontsize(fonts.label)
         axis.get_offset_text().set_fontsize(fonts.tick)
@@ -135,7 +135,9 @@ def literal(text: object) -> str:
 
 def math_or_literal(text: object) -> str:
     """A name that was given for display: valid mathtext such as ``$\\theta$`` is typeset, all else is literal."""
-    if is_math_text(str(text)):
+    formulas = str(text).split("$")[1::2]
+    # As in Markdown, a space just inside a pair of dollar signs means that they are money.
+    if is_math_text(str(text)) and all(part == part.strip() or "\\" in part for part in formulas):
         try:
             MathTextParser("path").parse(str(text))
         except (ValueError, RecursionError):

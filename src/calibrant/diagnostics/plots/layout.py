@@ -14,6 +14,7 @@ from matplotlib.backend_bases import RendererBase
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.gridspec import SubplotSpec
+from matplotlib.legend import Legend
 from matplotlib.text import Text
 from matplotlib.transforms import Bbox
 
@@ -39,6 +40,14 @@ class FittedFigure(Figure):
         if self._fits_itself and self.bbox is self._whole and self.get_layout_engine() is None:
             self._fit(renderer)
         super().draw(renderer)
+
+    def show(self, warn: bool = True) -> None:
+        """Hand the figure to pyplot, which opens its window."""
+        if self.canvas.manager is None:
+            import matplotlib.pyplot as plt
+
+            plt.figure(FigureClass=lambda *_, **__: self)  # type: ignore[arg-type]
+        super().show(warn)
 
     def _repr_png_(self) -> bytes:
         """Jupyter shows this when pyplot has not set up its own display."""
@@ -73,6 +82,9 @@ class FittedFigure(Figure):
         artists: list[Artist] = [*self.legends, *self.texts]
         for artist in artists:
             box = artist.get_window_extent(renderer)
+            if isinstance(artist, Legend) and box.width > self.bbox.width:  # the figure was made narrower
+                for text in artist.get_texts():
+                    _shrink(text, box.width, 0.9 * self.bbox.width)
             if isinstance(artist, Text) and artist.get_rotation() == 0:
                 _shrink(artist, box.width, 0.98 * self.bbox.width)
                 if artist.get_position()[1] < 0.1 and box.y0 < below:  # a shared x label goes above the legend

@@ -198,7 +198,7 @@ def _draw_bars(
     """One collection for all bars, which is far cheaper than a patch for each."""
     points = density.points
     whole = (points % 1 == 0).all()
-    half = 0.4 if whole and len(points) > 1 else 0.02 * (np.abs(points).max(initial=0) or 1)
+    half = 0.4 if whole and len(points) > 1 else 0.04 * (np.abs(points).max(initial=0) or 2.5)
     if sideways and len(points) > 1:
         half = min(half, 0.04 * np.ptp(points))  # so that the bars hardly stretch the scale that they share
     corners = np.stack([points[:, None] + half * np.array([-1, -1, 1, 1]), np.outer(density.heights, [0, 1, 1, 0])], -1)
@@ -212,6 +212,8 @@ def _draw_bars(
     )
     if not sideways:
         bars.sticky_edges.y.append(0)  # type: ignore[union-attr]
+        if len(points) == 1:  # a lone bar would fill the panel
+            panel.update_datalim([(points[0] - 10 * half, 0), (points[0] + 10 * half, 0)])
     panel.add_collection(bars)
     panel.autoscale_view()
 
