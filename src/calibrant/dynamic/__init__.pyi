@@ -1,3 +1,4 @@
+from .calibration import DynamicCalibration as DynamicCalibration
 from .defaults import default_prior as default_prior
 from .fit import DynamicFit as DynamicFit
 from .infer import infer as infer

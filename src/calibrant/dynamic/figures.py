@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from calibrant.core.arrays import Array
+from calibrant.diagnostics.bands import band, smooth
 from calibrant.diagnostics.plots import parts
 from calibrant.diagnostics.plots.canvas import ALERT_COLOR, BASE_COLOR, add_legend, label_panel, literal, panel_grid
 from calibrant.diagnostics.plots.posteriors import plot_time_invariant_posterior, plot_time_varying_posterior
@@ -57,26 +58,34 @@ def draw_changes(fit: "DynamicFit") -> Figure:
 
 
 def draw_resimulation(fit: "DynamicFit", response: str) -> Figure:
-    """One response over its resimulations. A long series, or one of two values, is shown as a running mean."""
-    index, n_steps = fit.observation.responses.index(response), len(fit.series)
-    observed = fit.series.responses[:, index]
-    binary = len(np.unique(observed[~np.isnan(observed)])) <= 2
-    window = max(n_steps // 15, 1) if binary else n_steps // 60 if n_steps > _MOST_WIGGLES else 1
-    if fit.observation.name == "StochasticVolatility":  # a running mean would average the volatility away
-        window = 1
+    """One response over its resimulations, step by step or as a running mean."""
+    resimulated, observed = _resimulated_and_observed(fit, response)
+    window, times = _window(fit, response, observed), _times(fit)
+    if window > 1:  # the first means are of fewer steps, and their noise would set the scale
+        resimulated, observed = (smooth(both, "sma", window)[..., window - 1 :] for both in (resimulated, observed))
     figure = plot_posterior_resimulation(
-        {response: standard_resimulations(fit)[1][None, :, :, index]},
-        {response: observed[None]},
+        {response: resimulated},
+        {response: observed},
         uncertainty_fun="95ci",
-        smoothing="sma" if window > 1 else None,
-        smoothing_window=window,
+        marginal=False,
         figsize=(_WIDTH, 0.8 + _ROW_HEIGHT),
-        times=_times(fit),
+        times=fit.times[window - 1 :],
         **_FONTS,
     )
     if window > 1:
         figure.axes[0].set_ylabel(f"{literal(response)}, mean of {window} steps")
+    if times is None:
+        figure.axes[0].set_xlabel("Step")
     return _untitled(figure)
+
+
+def draw_distribution(fit: "DynamicFit", response: str) -> Figure:
+    """One response's distribution over all steps, observed and resimulated."""
+    resimulated, observed = _resimulated_and_observed(fit, response)
+    size = (_WIDTH, 0.8 + _ROW_HEIGHT)
+    return _untitled(
+        plot_posterior_resimulation({response: resimulated}, {response: observed}, kind="dist", figsize=size, **_FONTS)
+    )
 
 
 def draw_forecast(fit: "DynamicFit", forecast: Forecast) -> Figure:
@@ -94,10 +103,26 @@ def draw_forecast(fit: "DynamicFit", forecast: Forecast) -> Figure:
         ahead = forecast.draws.pooled(name)
         parts.draw_summary(panel, future, ahead, np.median, "95ci", ALERT_COLOR, 0.3, " of the forecast")
         panel.lines[-1].set_label("Forecast")
+        if len(future) == 1:  # a band needs two steps
+            panel.vlines(future, *band(ahead, ahead[0], "95ci"), color=ALERT_COLOR, alpha=0.3, lw=6, clip_on=False)
         label_panel(panel, "", axis.label if panel is panels[-1] else "", literal(name))
         axis.mark(panel)
     add_legend(figure)
     return figure
+
+
+def _resimulated_and_observed(fit: "DynamicFit", response: str) -> tuple[Array, Array]:
+    index = fit.observation.responses.index(response)
+    return standard_resimulations(fit)[1][None, :, :, index], fit.series.responses[None, :, index]
+
+
+def _window(fit: "DynamicFit", response: str, observed: Array) -> int:
+    """A long series, or one of two values, is legible only as a running mean. Angles and returns have none."""
+    if response == "angle" or fit.observation.name == "StochasticVolatility":
+        return 1
+    if len(np.unique(observed[~np.isnan(observed)])) <= 2:
+        return max(observed.size // 15, 1)
+    return observed.size // 60 if observed.size > _MOST_WIGGLES else 1
 
 
 def _times(fit: "DynamicFit") -> Array | None:

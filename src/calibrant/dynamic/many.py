@@ -20,7 +20,7 @@ from calibrant.dynamic.observations.base import Observation
 from calibrant.dynamic.observations.effects import plain_label
 from calibrant.dynamic.observations.series import Series, refuse_steps
 from calibrant.dynamic.posterior import sample_posterior
-from calibrant.dynamic.prior import JointPrior
+from calibrant.dynamic.prior import JointPrior, read_series
 from calibrant.dynamic.reporting import constant_columns, path_columns, pictures
 from calibrant.report.document import Document, Judged, Table
 from calibrant.report.progress import progress_bar
@@ -145,7 +145,6 @@ def infer_many(
         progress: Show a bar.
         rng: A seed or a generator.
     """
-    prior.check_model(model)
     seed, everything = as_seed(rng), _split(table, prior, model, [by] if isinstance(by, str) else list(by), times)
 
     def fit(label: Any) -> DynamicFit | CalibrantError:
@@ -194,8 +193,7 @@ def _split(table: Any, prior: JointPrior, model: Observation, by: list[str], tim
     for key, rows in groups:
         label = plain_label(key[0]) if len(by) == 1 else tuple(map(plain_label, key))
         try:
-            everything[label] = model.read(rows if times is None else rows.sort_values(times), times)
-            prior.check_times(everything[label].times)
+            everything[label] = read_series(rows if times is None else rows.sort_values(times), prior, model, times)
         except InputError as error:
             raise InputError(f"Series {label}: {error}") from None
     return everything

@@ -12,10 +12,11 @@ from calibrant.core.errors import InputError, require_count
 from calibrant.core.pipeline import Pipeline
 from calibrant.core.rng import RngLike, as_generator
 from calibrant.dynamic.observations.base import Observation
+from calibrant.dynamic.observations.likelihood import ALL_STEPS, Likelihood
 from calibrant.dynamic.observations.series import MAX_STEPS, Series
 from calibrant.dynamic.posterior import Posterior, sample_posterior
 from calibrant.dynamic.prediction import MAX_SIMULATED
-from calibrant.dynamic.prior import JointPrior
+from calibrant.dynamic.prior import JointPrior, read_series
 
 # Enough for the convergence checks to pass. A run that mixes slowly doubles until they do.
 _N_CHAINS, _N_DRAWS, _MAX_EXTENSION = 2, 300, 16
@@ -89,6 +90,7 @@ class _Steps:
     prior: JointPrior
     model: Observation
     template: Series
+    _latest: tuple[Series, Likelihood, Floats] | None = None
 
     def simulate(self, rng: np.random.Generator) -> tuple[dict[str, Array], Series]:
         drawn = self.prior.sample(1, times=self.template.times, rng=rng).variables
@@ -101,16 +103,27 @@ class _Steps:
         )
 
     def log_likelihood(self, params: Mapping[str, Any], data: Series) -> float:
-        return float(self.model.score(self._values(params), data)[0].sum())
+        known = self._latest
+        if known is None or known[0] is not data:  # a hundred draws are scored against each series
+            known = self._latest = data, self.model.likelihood(data), self._values(params)
+        values, scores = known[2].copy(), np.empty(len(data))
+        for column, name in enumerate(self.model.parameters):
+            if name in params:
+                values[:, column] = params[name]
+        with self.model.running():
+            known[1].score(ALL_STEPS, values, scores, values[:0])
+        return float(scores.sum())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Steps, (self.prior, self.model, self.template)  # a likelihood is valid in one process only
 
     def _values(self, params: Mapping[str, Any]) -> Floats:
         return self.prior.values(params, self.model, len(self.template))
 
 
 def _blank(prior: JointPrior, model: Observation, n_steps: int | None, times: Any, context: Any) -> Series:
-    prior.check_model(model)
     if n_steps is None and (times is None or isinstance(times, str)):
         raise InputError("Give n_steps, or a list of times, to say how long the series is.")
-    return model.blank(
-        require_count("n_steps", np.size(times) if n_steps is None else n_steps, most=MAX_STEPS), context, times
-    )
+    n_steps = require_count("n_steps", np.size(times) if n_steps is None else n_steps, most=MAX_STEPS)
+    blank = model.blank(n_steps, context, times) if isinstance(model, Observation) else None
+    return read_series(blank, prior, model, None)

@@ -107,6 +107,9 @@ def pictures(fit: "DynamicFit") -> list[Picture]:
         for name in fit.observation.responses:
             about = f"The observed {name} in black, over resimulations from the posterior. It should look like them."
             add(f"resimulation-{name}", f"Resimulated {name}", about, "resimulation", name)
+        first = fit.observation.responses[0]
+        about = f"The distribution of {first} over all steps, observed and resimulated. The two should agree."
+        add(f"distribution-{first}", f"Distribution of {first}", about, "distribution", first)
     return found
 
 

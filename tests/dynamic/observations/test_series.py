@@ -64,6 +64,8 @@ def test_levels_match_however_they_are_typed(groups):
         (dyn.Poisson(), {"count": [1], "exposure": [np.nan]}, None, "missing beside an observation"),
         (dyn.Poisson(), {"count": [1, 2], "exposure": [1, 2, 3]}, None, "there are 2 steps"),
         (dyn.Poisson(columns={"exposure": "km"}), {"count": [1]}, None, "'km' is needed"),
+        (dyn.Poisson(), {"count": [1], "Exposure": [2]}, None, "would be ignored"),
+        (dyn.Poisson(), dyn.Normal().read([1]), None, "its own model's columns"),
         (dyn.Binomial(), [1, 2], None, "'trials' is needed"),
         (dyn.Binomial(), {"successes": [5], "trials": 4}, None, "more successes"),
         (dyn.Bernoulli(), [1, -1], None, "neither 0 nor 1"),

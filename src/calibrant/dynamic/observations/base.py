@@ -119,7 +119,9 @@ class Observation:
             times: Each step's time, or the name of its column. The default is 0, 1, 2, ...
         """
         if isinstance(data, Series):
-            return data
+            if times is not None or (data.responses.shape[1], set(data.context)) != (len(self.responses), self._given):
+                raise InputError("A Series keeps its own times and its own model's columns. Pass the data instead.")
+            return self._checked(data)
         table = Table(data, self.responses, self.columns)
         responses = np.stack([table.numbers(name) for name in self.responses], axis=-1)
         return self._checked(self._series(table, responses, times))
@@ -127,7 +129,10 @@ class Observation:
     def blank(self, n_steps: int, context: Any = None, times: ArrayLike | str | None = None) -> Series:
         """A series with nothing observed, to simulate into. ``context`` holds any columns that are given."""
         table = Table({} if context is None else context, self.responses, self.columns, n_steps)
-        return self._checked(self._series(table, np.full((n_steps, len(self.responses)), np.nan), times))
+        series = self._series(table, np.full((n_steps, len(self.responses)), np.nan), times)
+        for name, column in series.context.items():
+            refuse_steps(np.isnan(column), f"{name!r} is missing", "A simulation needs it at every step.")
+        return self._checked(series)
 
     def likelihood(self, series: Series) -> Likelihood:
         """The series' likelihood, for kernels. It holds an address, so it is valid in this process only."""
@@ -136,7 +141,7 @@ class Observation:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """Run kernels in this block. They cannot pass on an error from Python, so it is raised at the end."""
+        """Run kernels in this block. They cannot carry an error from Python, so it is raised here."""
         yield
 
     def score(self, values: ArrayLike, series: Series, gradient: bool = False) -> tuple[Floats, Floats]:
@@ -218,6 +223,11 @@ class Observation:
 
     def _address(self) -> int:
         return address_of(self._scorer())
+
+    @property
+    def _given(self) -> set[str]:
+        """The keys of a series' context."""
+        return {*self.context, *(column for effect in self.depends.values() for column in effect.columns)}
 
     def _inputs(self) -> Iterator[Parameter]:
         for own in self.own_parameters:

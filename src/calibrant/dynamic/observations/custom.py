@@ -28,7 +28,7 @@ from calibrant.dynamic.observations.series import Series, refuse_steps
 Bounds = tuple[float | None, float | None]
 
 _NUDGE = 1e-6
-_PROTOTYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p, ctypes.c_ssize_t] * 4)
+_PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_int64), *[ctypes.c_void_p, ctypes.c_ssize_t] * 4)
 
 
 def custom_model(
@@ -146,7 +146,7 @@ class CustomModel(Observation):
 
 
 class _Callback:
-    """A log density behind a C function pointer. An error makes every score minus infinity until it is raised."""
+    """A log density behind a C function pointer. An error stops every thread that uses it, and is then raised."""
 
     def __init__(self, density: Callable[..., ArrayLike], columns: Sequence[str], own: Sequence[Parameter]) -> None:
         self._density, self._n_columns = density, len(columns)
@@ -167,17 +167,17 @@ class _Callback:
                 self._n_watchers -= 1
                 error, self._error = self._error, self._error if self._n_watchers else None
             if error is not None:
-                raise error
+                raise error from error.__cause__
 
-    def _call(self, *buffers: int) -> None:
-        widths = (self._n_columns, len(self._low), 1, len(self._low))
-        data, values, log_likelihood, gradient = map(_matrix, buffers[::2], buffers[1::2], widths)
-        log_likelihood[:], gradient[:] = -np.inf, 0.0
+    def _call(self, finished: Any, *buffers: int) -> None:
         try:
             if self._error is None:
+                widths = (self._n_columns, len(self._low), 1, len(self._low))
+                data, values, log_likelihood, gradient = map(_matrix, buffers[::2], buffers[1::2], widths)
                 with np.errstate(all="ignore"):
                     self._score(np.broadcast_to(data, (len(values), self._n_columns)), values, log_likelihood, gradient)
-        except BaseException as error:  # Ctrl-C too, which ctypes would print and ignore
+                finished[0] = 1
+        except BaseException as error:  # ctypes would print it and go on
             self._error = error
 
     def _score(self, data: Floats, values: Floats, log_likelihood: Floats, gradient: Floats) -> None:
@@ -185,8 +185,9 @@ class _Callback:
         missing = np.isnan(data[:, 0])
         rows = np.flatnonzero((room >= 0).all(axis=1) & ~missing)
         n_nudged = len(self._low) if len(gradient) else 0
+        gradient[:] = 0.0
         if len(log_likelihood):
-            log_likelihood[missing] = 0.0
+            log_likelihood[:, 0] = np.where(missing, 0.0, -np.inf)
         if not len(rows):
             return
         nudges = _NUDGE * np.minimum(room[rows], np.abs(values[rows]) + 1e-3).T

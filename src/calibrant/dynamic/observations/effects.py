@@ -28,6 +28,10 @@ class Condition:
         object.__setattr__(self, "levels", levels)
 
     @property
+    def columns(self) -> tuple[str]:
+        return (self.column,)
+
+    @property
     def suffixes(self) -> tuple[str, ...]:
         return tuple(map(str, self.levels))
 

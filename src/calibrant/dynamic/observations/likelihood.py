@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from calibrant.core.arrays import Floats, Ints
@@ -101,7 +101,11 @@ def address_of(scorer: Any) -> int:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _call(typing_context: Any, address: Any, data: Any, values: Any, log_likelihood: Any, gradient: Any) -> Any:
-    """Call a scorer, or at minus its address a C callback that takes a pointer and a length for each array."""
+    """Call a scorer, or the C callback at minus its address.
+
+    A callback takes a flag to set when it has finished, then a pointer and a length for each array. If the flag
+    stays clear, the engine is interrupted: ctypes swallows a Ctrl-C that arrives as the callback begins.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         target, *arrays = arguments
@@ -111,12 +115,15 @@ def _call(typing_context: Any, address: Any, data: Any, values: Any, log_likelih
                 function = builder.inttoptr(target, kind.as_pointer())
                 context.call_conv.call_function(builder, function, types.none, _SCORER_ARGUMENTS, arrays)
             with callback:
-                flat = []
+                finished = cgutils.alloca_once_value(builder, target.type(0))
+                flat = [finished]
                 for array_type, array in zip(_SCORER_ARGUMENTS, arrays, strict=True):
                     fields = context.make_array(array_type)(context, builder, array)
                     flat += [fields.data, builder.extract_value(fields.shape, 0)]
                 kind = ir.FunctionType(ir.VoidType(), [item.type for item in flat])
                 builder.call(builder.inttoptr(builder.neg(target), kind.as_pointer()), flat)
+                with cgutils.if_unlikely(builder, cgutils.is_null(builder, builder.load(finished))):
+                    context.call_conv.return_user_exc(builder, KeyboardInterrupt, ())
         return context.get_dummy_value()
 
     if (data, values, log_likelihood, gradient) != _SCORER_ARGUMENTS:

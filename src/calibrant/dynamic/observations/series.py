@@ -1,5 +1,6 @@
 """One series of observations, and how it is read from an array, a mapping or a DataFrame."""
 
+import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -68,7 +69,7 @@ class Series:
         if self.origin is not None and len(self) > 2:
             import pandas as pd
 
-            if (rule := pd.infer_freq(pd.DatetimeIndex(self.clock))) is not None:
+            if (rule := pd.DatetimeIndex(self.clock, freq="infer").freq) is not None:
                 return self.on_clock(pd.date_range(self.clock[-1], periods=count + 1, freq=rule)[1:])
         gap = np.sort(gaps)[(len(gaps) - 1) // 2] if len(gaps) else 1.0
         return np.asarray(self.times[-1] + gap * np.arange(1, count + 1))
@@ -101,6 +102,11 @@ class Table:
         """A numeric column. One number stands for every step."""
         label = self._renamed.get(name, name)
         if default is not None and name not in self._renamed and label not in self._columns:
+            for other in self._columns:
+                if difflib.get_close_matches(str(other).casefold(), [label], cutoff=0.85):
+                    raise InputError(
+                        f"The column {other!r} would be ignored. Did you mean {label!r}? Rename or drop it."
+                    )
             return np.full(self._n_steps, float(default))
         return self._finite(label, self._column(label))
 
