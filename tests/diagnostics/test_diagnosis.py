@@ -3,6 +3,8 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import signal
 
 import calibrant as cb
@@ -229,3 +231,26 @@ def test_a_saved_diagnosis_keeps_its_results_and_not_the_draws(tmp_path):
     loaded = cb.load(write_archive(diagnosis, tmp_path / "run.nc"))
     assert loaded.to_json() == diagnosis.to_json()
     assert (tmp_path / "run.nc").stat().st_size < x.nbytes / 10
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@settings(max_examples=150)
+@given(st.integers(0, 10**6), st.integers(1, 5), st.sampled_from([1, 2, 6, 7, 25, 120]))
+def test_awkward_runs_get_a_verdict_without_a_numerical_warning(seed, n_chains, n_draws):
+    rng = np.random.default_rng(seed)
+
+    def awkward():
+        values = rng.normal(size=(n_chains, rng.choice([1, n_draws, n_draws]))) + np.zeros(n_draws)
+        values = (values + rng.choice([0, 9]) * rng.normal(size=(n_chains, 1))).clip(-17, 17)
+        values = rng.choice([np.round, np.exp, np.sign, np.positive])(values).clip(-17, 17)
+        values *= rng.choice([1, 1, 1e-320, 1e307])
+        values[rng.random(values.shape) < rng.choice([0, 0, 0.05])] = rng.choice([np.nan, np.inf, 0])
+        return values
+
+    stats = {"energy": awkward(), "diverging": awkward() > 0.5, "step_size": np.ones((n_chains, n_draws))}
+    draws = cb.Draws({"a": awkward(), "b": awkward()}, stats)
+    diagnosis = cb.diagnose(draws)
+    assert json.loads(diagnosis.to_json())["verdict"] == diagnosis.verdict
+    if stats["diverging"].any() or not all(np.isfinite(values).all() for values in draws.values()):
+        assert diagnosis.verdict == "fail"
+    assert not any(" nan" in str(finding) for finding in diagnosis.findings)
