@@ -29,6 +29,8 @@ def allowed_classes(family: str) -> dict[str, type]:
     package = importlib.import_module(f"calibrant.{family}")
     allowed = {}
     for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+        if ".plots" in module.name:  # they hold no results, and import matplotlib
+            continue
         for member in vars(importlib.import_module(module.name)).values():
             if isinstance(member, type) and member.__module__ == module.name and (name := stored_name(member)):
                 allowed[name] = member

@@ -18,14 +18,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TextIO
+from urllib.parse import quote
 
 import typer
 from typer.core import TyperGroup
 
 from calibrant.core.errors import CalibrantWarning, InputError
-from calibrant.io.writing import require_writable, same_file
+from calibrant.core.files import atomic_path, require_writable, same_file
 from calibrant.report.progress import explain_compilation
 
 if TYPE_CHECKING:
@@ -64,9 +66,8 @@ class Outputs:
             require_writable(file)
         for folder in filter(None, (self.tables, self.figures)):
             require_writable(folder, folder=True)
-        for file, other in [
-            (file, other) for file in (self.report, self.save) for other in (self.tables, self.figures)
-        ] + [(self.report, self.save)]:
+        files, folders = (self.report, self.save), (self.tables, self.figures)
+        for file, other in (files, *product(files, folders)):
             if file and other and same_file(file, other):
                 raise InputError(f"Two outputs are both named {file}. Give each a name of its own.")
         # The files' names are known only after the work, so no input may be among those that they could take.
@@ -105,13 +106,13 @@ class Outputs:
 
             yield partial(self._write, write_archive, saved, self.save)
         if self.tables:
-            yield partial(self._write, _write_tables, document, self.tables)
+            yield partial(self._write, self._write_tables, document, self.tables)
         if self.report:
             from calibrant.report.html import write_html
 
             yield partial(self._write, write_html, document, self.report)
         if self.figures:
-            yield partial(self._write, _write_figures, document, self.figures)
+            yield partial(self._write, self._write_figures, document, self.figures)
 
     def _print(self, document: "Document") -> None:
         stream = _result_stream.get(sys.stdout)
@@ -134,9 +135,23 @@ class Outputs:
         if not self.quiet:
             print(f"Wrote {path}", file=sys.stderr)
 
-    def _spare_inputs(self, output: Path) -> None:
+    def _write_tables(self, document: "Document", folder: Path) -> None:
+        from calibrant.io.writing import write_csv
+
+        for table in document.tables:
+            write_csv(table.columns, self._spare_inputs(folder / f"{_file_stem(table.key)}.csv"))
+
+    def _write_figures(self, document: "Document", folder: Path) -> None:
+        from calibrant.report.html import render_png
+
+        for picture in document.pictures:
+            with atomic_path(self._spare_inputs(folder / f"{_file_stem(picture.key)}.png")) as scratch:
+                scratch.write_bytes(render_png(picture))
+
+    def _spare_inputs(self, output: Path) -> Path:
         if any(same_file(output, source) for source in self.inputs if source):
             raise InputError(f"{output} is an input, and writing there would destroy it. Choose another name.")
+        return output
 
 
 class GuardedGroup(TyperGroup):
@@ -192,24 +207,6 @@ def _command_line(document: "Document") -> str:
     return shlex.join(["calibrant", *arguments])
 
 
-def _write_tables(document: "Document", folder: Path) -> None:
-    from calibrant.io.writing import write_csv
-
-    for table in document.tables:
-        write_csv(table.columns, folder / f"{_file_stem(table.key)}.csv")
-
-
-def _write_figures(document: "Document", folder: Path) -> None:
-    from calibrant.io.writing import atomic_path
-    from calibrant.report.html import render_png
-
-    for picture in document.pictures:
-        with atomic_path(folder / f"{_file_stem(picture.key)}.png") as scratch:
-            scratch.write_bytes(render_png(picture))
-
-
 def _file_stem(key: str) -> str:
     """A key may hold a user's variable name, which must not lead out of the folder."""
-    from urllib.parse import quote
-
     return quote(key, safe="[], ")

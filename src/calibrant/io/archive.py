@@ -18,8 +18,8 @@ import numpy as np
 from calibrant.core.arrays import Array
 from calibrant.core.draws import Draws
 from calibrant.core.errors import InputError
+from calibrant.core.files import atomic_path
 from calibrant.core.version import __version__
-from calibrant.io.writing import atomic_path
 
 FORMAT = 1
 FAMILIES = ("core", "diagnostics", "calibration", "samplers", "population", "dynamic")

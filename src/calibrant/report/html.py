@@ -9,6 +9,7 @@ from pathlib import Path
 
 import jinja2
 
+from calibrant.core.files import atomic_path
 from calibrant.core.version import __version__
 from calibrant.report import cells
 from calibrant.report.document import Document, Picture
@@ -29,8 +30,6 @@ def render_fragment(document: Document) -> str:
 
 def write_html(document: Document, path: str | os.PathLike[str]) -> Path:
     """Write the page, and return its path."""
-    from calibrant.io.writing import atomic_path
-
     with atomic_path(path) as scratch:
         scratch.write_text(render_html(document), encoding="utf-8")
     return Path(path)
