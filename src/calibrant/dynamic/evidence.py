@@ -109,7 +109,7 @@ def _weigh(chains: Sequence[PathChain], error: float, n_jobs: int) -> Floats:
         return np.where(np.isnan(log_weights), -np.inf, log_weights)
 
     # Slow the annealing down until the weights are even, or until that no longer helps them.
-    budget = max(_MOST_STEP_UPDATES // layout.n_steps, 30 * _FIRST_BATCH)
+    budget = max(_MOST_STEP_UPDATES // (layout.n_steps + 20) // (2 if layout.switches else 1), 30 * _FIRST_BATCH)
     n_turns, share = 8 if layout.switches else 1, 0.0
     while 6 * n_turns * _FIRST_BATCH <= budget:
         before, share = share, _effective(batch(_FIRST_BATCH, n_turns)) / _FIRST_BATCH
@@ -125,10 +125,11 @@ def _weigh(chains: Sequence[PathChain], error: float, n_jobs: int) -> Floats:
 
 
 def _heats(n_turns: int, switches: bool) -> Floats:
-    """Without labels, the sites' posterior is drawn exactly. With them, most turns are spent on reaching it."""
-    n_sites = n_turns * 3 // 4 if switches else 0
-    sites = [((turn / n_sites) ** 3, 0.0) for turn in range(1, n_sites + 1)]
-    return np.array(sites + [(1.0, turn / (n_turns - n_sites)) for turn in range(1, n_turns - n_sites + 1)])
+    """Without labels, the sites' posterior is drawn exactly. With them, half the turns go to reaching a wider one."""
+    n_sites, halfway = (n_turns // 2, 0.5) if switches else (0, 1.0)
+    sites = [(halfway * (turn / n_sites) ** 3.5, 0.0) for turn in range(1, n_sites + 1)]
+    shares = np.linspace(0, 1, n_turns - n_sites + 1)[1:]
+    return np.array(sites + [(halfway + (1 - halfway) * share, share) for share in shares])
 
 
 def _student_draws(centre: Floats, root: Floats, n_draws: int, rng: np.random.Generator) -> tuple[Floats, Floats]:

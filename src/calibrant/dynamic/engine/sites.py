@@ -11,6 +11,7 @@ import numpy as np
 from calibrant.core.arrays import Floats
 from calibrant.dynamic.engine.chain import PathChain
 from calibrant.dynamic.engine.records import Sites
+from calibrant.dynamic.markov import Piecewise
 from calibrant.dynamic.observations.base import Observation
 from calibrant.dynamic.observations.series import Series
 from calibrant.dynamic.prior import JointPrior
@@ -91,10 +92,7 @@ def noise_scales(series: Series, prior: JointPrior, model: Observation) -> dict[
     probe = replace(series, responses=series.responses[steps], context=context, times=series.times[steps])
     typical = {name: law.quantile(0.5) for name, law in prior.shared.items()}
     for name, law in prior.varying.items():
-        low, high = law.support
-        typical[name] = (
-            law.link(np.array([0.3])) if law.bounds else np.clip([0.3], low + (min(high - low, 2)) / 2, high)
-        )
+        typical[name] = law.link(law.initial.quantile([0.5]) if isinstance(law, Piecewise) else np.zeros(1))
     scales = {}
     for name in candidates:
         trials = (prior.values(typical | {name: typical[name] / 2**i}, model, len(steps)) for i in range(3))
