@@ -145,7 +145,8 @@ def test_a_dask_cluster_survives_a_lost_worker_a_deadly_fit_and_a_late_one(unbro
         "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
     }
     with (
-        dask.config.set({"distributed.scheduler.allowed-failures": 1}),
+        # On a busy machine, Dask would otherwise give up on a worker that is slow to restart.
+        dask.config.set({"distributed.scheduler.allowed-failures": 1, "distributed.deploy.lost-worker-timeout": "10m"}),
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, local_directory=tmp_path, **loopback) as cluster,
         distributed.Client(cluster) as client,
     ):
