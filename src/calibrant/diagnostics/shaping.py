@@ -79,7 +79,7 @@ def varying(
             )
         full = draws if draws.ndim == 4 else draws[..., None]
         full_truths = truths[..., None] if truths is not None and truths.ndim == 2 else truths
-        if truths is not None and np.shape(full_truths) != full.shape[:1] + full.shape[2:]:
+        if truths is not None and full_truths is not None and full_truths.shape != full.shape[:1] + full.shape[2:]:
             raise _mismatch(key, draws, truths)
         shaped.append((key, full, full_truths))
     _require_alike(shaped, {0: "simulations", 2: "steps"})
@@ -118,7 +118,7 @@ def constant(
             flat = once.reshape(len(draws), once.shape[1] * once.shape[2], -1)
         else:
             flat = draws.reshape(*draws.shape[:2], -1)
-        if truths is not None and np.shape(flat_truths) != flat.shape[::2]:
+        if truths is not None and flat_truths is not None and flat_truths.shape != flat.shape[::2]:
             raise _mismatch(key, draws, truths)
         shaped.append((key, flat, flat_truths))
     _require_alike(shaped, {0: "simulations"})

@@ -27,6 +27,13 @@ def test_nothing_is_cut_off_or_overlaps_even_after_resizing():
     assert_readable(figure)
 
 
+def test_a_scale_factor_and_long_tick_labels_find_room():
+    figure, (panel,) = panel_grid(1, figsize=(2.6, 2))
+    panel.plot([-900_000, -500_000], [0, 1e-8])
+    label_panel(panel, "A title as wide as the whole panel")
+    assert_readable(figure)
+
+
 def test_showing_a_figure_hands_it_to_pyplot():
     import matplotlib.pyplot as plt
 

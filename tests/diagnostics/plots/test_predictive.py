@@ -87,12 +87,13 @@ def test_without_epistemic_uncertainty_each_data_set_counts_once():
     assert not resimulation(aggregation=np.mean, uncertainty_fun=None).axes[0].collections
 
 
-def test_what_was_not_observed_is_not_resimulated():
+def test_what_was_not_observed_is_predicted_but_not_pooled():
     real = REAL.copy()
     real[2:, 5] = np.nan
     panel = resimulation(real, aggregation=np.mean).axes[0]
     assert read.line(panel, "Observed mean")[5] == pytest.approx(REAL[:2, 5].mean())
     assert read.line(panel, "Mean")[5] == pytest.approx(RESIMULATED[:2, :, 5].mean())
+    assert np.isfinite(read.line(resimulation(real[3:], RESIMULATED[3:]).axes[0], "Median")).all()
 
 
 def test_a_binary_series_is_smoothed_to_fractions():

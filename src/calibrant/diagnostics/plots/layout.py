@@ -5,6 +5,7 @@ save one. Only text sticks out of a panel, so measuring that once is enough.
 """
 
 import io
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,18 +17,19 @@ from matplotlib.figure import Figure
 from matplotlib.gridspec import SubplotSpec
 from matplotlib.legend import Legend
 from matplotlib.text import Text
-from matplotlib.transforms import Bbox
+from matplotlib.transforms import Bbox, ScaledTranslation
 
 from calibrant.core.arrays import Floats
 
 _PAD_INCHES = 0.08
+_SMALLEST_FONT = 4.0
 
 
 class FittedFigure(Figure):
     """A figure of one grid of panels, with nothing cut off. Setting margins or a layout engine by hand takes over."""
 
     def __init__(self, figsize: tuple[float, float]) -> None:
-        super().__init__(figsize=figsize, layout="none")
+        super().__init__(figsize=figsize, layout="none")  # type: ignore[arg-type]
         FigureCanvasAgg(self)
         self._fits_itself = True
         self._whole = self.bbox  # savefig swaps this out while it crops a figure
@@ -74,7 +76,9 @@ class FittedFigure(Figure):
         bottom, top, hspace = _margins(upward, self.bbox.height)
         super().subplots_adjust(left, bottom, right, top, wspace, hspace)
         for panel, cell in cells.items():
-            self._shrink_long_labels(panel, cell, renderer)
+            if panel.axison:
+                self._shrink_long_labels(panel, cell, renderer)
+                _separate_ticks(panel, renderer)
 
     def _reserve_edges(self, across: Floats, upward: Floats, renderer: RendererBase) -> None:
         """Leave room for the figure's own legends and texts, each at the edge where it sits."""
@@ -119,11 +123,24 @@ def _overhang(panel: Axes, cell: Bbox, renderer: RendererBase) -> Floats:
     for artist in (*panel.child_axes, panel.get_legend()):
         if artist is not None and (box := artist.get_tightbbox(renderer)):
             boxes.append(box)
-    overhang = np.abs(Bbox.union(boxes).extents - cell.extents)
+    overhang = np.abs(np.subtract(Bbox.union(boxes).extents, cell.extents))
+    if (factor := panel.yaxis.get_offset_text()).get_text() and panel.axison:  # the title goes above a "1e-8"
+        lift = ScaledTranslation(0, (float(factor.get_fontsize()) + 8) / 72, panel.figure.dpi_scale_trans)
+        panel.title.set_transform(panel.transAxes + lift)
     for text in panel.get_children():  # the titles, whose width is fitted later
         if isinstance(text, Text) and text.get_text() and text.get_visible() and text not in panel.texts:
             overhang[3] = max(overhang[3], text.get_window_extent(renderer).y1 - cell.y1)
     return np.asarray(overhang)
+
+
+def _separate_ticks(panel: Axes, renderer: RendererBase) -> None:
+    """Shrink horizontal tick labels that would run into each other."""
+    labels = [label for label in panel.get_xticklabels() if label.get_text() and label.get_rotation() == 0]
+    boxes = [label.get_window_extent(renderer) for label in labels]
+    shown = [box for box in boxes if panel.bbox.padded(1).containsx((box.x0 + box.x1) / 2)]
+    room = [abs(b.x0 + b.x1 - a.x0 - a.x1) / (1.1 * (a.width + b.width)) for a, b in pairwise(shown)]
+    if min(room, default=1) < 1:
+        panel.tick_params("x", labelsize=max(0.97 * min(room) * float(labels[0].get_fontsize()), _SMALLEST_FONT))
 
 
 def _margins(needed: Floats, length: float) -> tuple[float, float, float]:
@@ -141,4 +158,4 @@ def _margins(needed: Floats, length: float) -> tuple[float, float, float]:
 
 def _shrink(text: Text, extent: float, room: float) -> None:
     if extent > room:
-        text.set_fontsize(max(0.97 * float(text.get_fontsize()) * room / extent, 4.0))
+        text.set_fontsize(max(0.97 * float(text.get_fontsize()) * room / extent, _SMALLEST_FONT))

@@ -44,9 +44,9 @@ class TimeAxis(NamedTuple):
     def mark(self, panel: Axes) -> None:
         """Give a panel ticks that suit this axis."""
         if self.dated:
-            locator = AutoDateLocator(minticks=2, maxticks=6)
+            locator = AutoDateLocator(minticks=2, maxticks=6)  # type: ignore[no-untyped-call]
             panel.xaxis.set_major_locator(locator)
-            panel.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+            panel.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
         elif (self.positions % 1 == 0).all():
             whole_ticks(panel)
         if len(self.positions) > 1:
@@ -59,7 +59,7 @@ def time_axis(times: ArrayLike | None, n_steps: int) -> TimeAxis:
         return TimeAxis(np.arange(n_steps, dtype=np.float64), "Step")
     values = np.asarray(times)
     dated = values.dtype.kind == "M" or (values.size > 0 and hasattr(values.flat[0], "toordinal"))
-    positions = require_floats("times", date2num(values) if dated else values)
+    positions = require_floats("times", date2num(values) if dated else values)  # type: ignore[no-untyped-call]
     if positions.shape != (n_steps,):
         raise InputError(f"times has shape {positions.shape}, but there are {n_steps:,} steps. Give one time for each.")
     if not (np.isfinite(positions).all() and (np.diff(positions) >= 0).all()):
@@ -153,7 +153,7 @@ def draw_distribution(
         panel.stairs(density.bars, density.edges, fill=True, color=color, alpha=alpha, linewidth=0, label=label)
     elif not outline:
         area = panel.fill_between(density.points, density.heights, color=color, alpha=alpha, linewidth=0, label=label)
-        area.sticky_edges.y.append(0)  # type: ignore[union-attr]
+        area.sticky_edges.y.append(0)
     panel.plot(density.points, density.heights, color=color, linewidth=2, label=label if outline else "")
     return density
 
@@ -211,7 +211,7 @@ def _draw_bars(
         label=label,
     )
     if not sideways:
-        bars.sticky_edges.y.append(0)  # type: ignore[union-attr]
+        bars.sticky_edges.y.append(0)
         if len(points) == 1:  # a lone bar would fill the panel
             panel.update_datalim([(points[0] - 10 * half, 0), (points[0] + 10 * half, 0)])
     panel.add_collection(bars)

@@ -138,7 +138,7 @@ def plot_posterior_resimulation(
 
     Args:
         pred_data: Each observed variable's resimulations, ``(dataset, resimulation, step)``.
-        real_data: The observations, ``(dataset, step)``. What is NaN here is left out of the resimulations too.
+        real_data: The observations, ``(dataset, step)``. Summaries of resimulations skip what is NaN here.
         data_dim: The name of the variable to show, or its position in ``pred_data``.
         kind: "trajectory" for the course of the values, or "dist" for their distribution.
         aggregation: None gives a panel for each data set. A function such as ``np.mean`` gives one panel.
@@ -163,6 +163,8 @@ def plot_posterior_resimulation(
     require_choice("aggregate_strategy", aggregate_strategy, STRATEGIES)
     require_uncertainty(uncertainty_fun)
     key, resimulated, real = _paired(pred_data, real_data, data_dim)
+    if (aggregation or kind == "dist") and np.isnan(real).any():  # both sides must summarise the same observations
+        resimulated = np.where(np.isnan(real)[:, None], np.nan, resimulated)
     axis, fonts = parts.time_axis(times, real.shape[1]), Fonts(label_fontsize, label_fontsize, tick_fontsize)
     figure, panels = _dataset_grid(len(real), aggregation, num_cols, figsize, fonts)
     center = aggregation or np.median
@@ -237,8 +239,6 @@ def _paired(pred_data: Observations, real_data: Observations, data_dim: int | st
             f"pred_data has shape {resimulated.shape} and real_data {real.shape}. "
             "Their numbers of data sets and of steps must match."
         )
-    if (missing := np.isnan(real)).any():  # otherwise the two sides would summarise different observations
-        resimulated = np.where(missing[:, None], np.nan, resimulated)
     return key, resimulated, real
 
 
