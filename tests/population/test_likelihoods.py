@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+import calibrant as cb
+from calibrant import population as pop
 from calibrant.core.errors import InputError
 from calibrant.population import Bins, Likelihoods
 
@@ -63,3 +65,14 @@ def test_edges_are_not_taken_for_bins():
 def test_a_table_on_bins_has_no_cells():
     with pytest.raises(InputError, match="within='flat'"):
         BUILDERS["table"](None).blocks(cells=True)
+
+
+@pytest.mark.parametrize("build", BUILDERS.values(), ids=BUILDERS)
+def test_a_saved_fit_keeps_its_data_and_its_selection(build, tmp_path):
+    selection = pop.Selection(on_truth=lambda x: 1 - x / 2) * pop.Selection.from_cut(-1, errors=[0.1, 0.2])
+    fit = pop.infer(build(None), selection=selection, engine="gibbs", within="flat", progress=False, rng=0)
+    model = cb.load(fit.save(tmp_path / "fit.nc")).model
+    assert model.bins == BINS
+    np.testing.assert_array_equal(model.data.table, fit.model.data.table)
+    np.testing.assert_array_equal(model.exposure, fit.model.exposure)
+    np.testing.assert_array_equal(model.selection.cut.errors, [[0.1], [0.2]])

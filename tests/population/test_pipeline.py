@@ -114,7 +114,9 @@ def test_pipelines_are_calibrated(options):
 
 FITS = {
     "gaussian": lambda: fitted(gaussian()),
-    "table": lambda: fitted(pop.Likelihoods.from_table(gaussian().table, BINS), selection=INJECTIONS),
+    "table": lambda: fitted(
+        pop.Likelihoods.from_table(gaussian().table, BINS), selection=pop.Selection(on_truth=[0.6, 0.8, 1, 1])
+    ),
     "rates": lambda: fitted(gaussian(), RATES),
     "counts": lambda: fitted(pop.Likelihoods.from_counts([30, 22, 9], RESPONSE, PAIR, [5, 10, 2])),
 }

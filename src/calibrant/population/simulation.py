@@ -163,7 +163,7 @@ class Simulator:
         if model.slopes:
             truth["slopes"] = rng.normal(0.0, SLOPE_SD, slope_shape(model.bins))
         if model.detection.beta is not None:
-            truth["selection"] = rng.beta(*model.detection.beta)
+            truth["selection"] = np.asarray(rng.beta(*model.detection.beta))
         if (concentration := model.data.response_concentration) is not None:
             possible = concentration > 0
             log_masses = log_gamma_draws(np.where(possible, concentration, 1.0), rng)
@@ -290,7 +290,7 @@ def _catalogue(bins: Bins, measured: GaussianMeasurements, n_objects: int) -> Li
 
 def _choose(masses: Floats, size: int, rng: np.random.Generator) -> Ints:
     below = np.cumsum(_positive(masses))
-    return np.searchsorted(below, below[-1] * rng.random(size), side="right")
+    return np.asarray(np.searchsorted(below, below[-1] * rng.random(size), side="right"))
 
 
 def _spread(n_objects: int, masses: Floats, rng: np.random.Generator) -> Floats:
