@@ -25,14 +25,14 @@ def optimize(run: Run) -> Race:
     n_objects, n_bins = (2000, 20) if run.quick else (100_000, 100)
     values, errors, bins = measurements(n_objects, n_bins, run.rng)
     table = pop.Likelihoods.from_gaussian(values, errors, bins).table
-    pop.optimize(catalogue(100, 5, run.rng))
-    # The likelihoods are computed from the measurements inside the timed call.
-    seconds, best = timed(lambda: pop.optimize(pop.Likelihoods.from_gaussian(values, errors, bins)), repeats=3)
+    pop.optimize(pop.Likelihoods.from_table(table[:100], bins))
+    seconds, best = timed(lambda: pop.optimize(pop.Likelihoods.from_table(table, bins)), repeats=3)
+    with_integrals, _ = timed(lambda: pop.optimize(pop.Likelihoods.from_gaussian(values, errors, bins)), repeats=3)
     product, _ = timed(lambda: table @ best.fractions, repeats=9)
     gap = np.max((1 / (table @ best.fractions)) @ table) / n_objects - 1
     assert gap <= 1e-8
     work = f"`optimize`, Catalogue({n_objects:,}, {n_bins}), KKT gap 1e-8"
-    note = f"{seconds / product:.0f} products; {best.n_steps} Newton steps; gap {gap:.0e}"
+    note = f"{seconds / product:.0f} products from the table, {with_integrals / product:.0f} if it must be computed too"
     return Race(work, seconds, product, "s", "one NumPy `L @ rho`", 1 / 100, note)
 
 

@@ -99,5 +99,7 @@ def test_what_cannot_be_integrated_is_refused():
         pop.exact_posterior(data, pop.LogisticRandomWalk(order=1, scale=cb.HalfNormal(1.0)))
     with pytest.raises(cb.InputError, match="cannot take a background"):
         pop.exact_posterior(pop.Likelihoods.from_counts([1, 2, 3], np.eye(3), BINS, background=1.0))
+    with pytest.raises(cb.InputError, match="at least 1e-06"):
+        pop.exact_posterior(data, pop.Dirichlet(1e-9))
     with pytest.raises(cb.InputError, match="no bound"):
         pop.exact_posterior(data, selection=pop.Selection(on_measurement=[1, 1, 0]))

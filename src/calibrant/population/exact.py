@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibrant.core.arrays import Floats
+from calibrant.core.arrays import Floats, Ints
 from calibrant.core.errors import CalibrantWarning, InputError
 from calibrant.core.findings import Finding, worst_first
 from calibrant.core.jit import kernel
@@ -28,10 +28,11 @@ from calibrant.population.tiles import Tiles, log_likelihood
 from calibrant.report.document import Document, Judged, Table
 
 ERROR_LIMIT = 1e-3  # in posterior standard deviations
+LEAST_CONCENTRATION = 1e-6
 
 _TOLERANCE = 1e-6
 _NODE_COUNTS = (40, 60, 100, 170, 300, 500)
-_REACH = 1e8  # of a logit: enough for concentrations down to 1e-6
+_REACH = 100 / LEAST_CONCENTRATION  # of a logit
 _DROP = 30.0  # how far the log integrand falls before the nodes stop
 _MOST_ZOOMS = 40
 _LEAST_LOG_FRACTION = -450.0
@@ -85,6 +86,10 @@ def exact_posterior(
             "exact_posterior integrates over the fractions alone, so it cannot take a background, or an inferred "
             "selection or response. Use infer."
         )
+    form = model.form
+    shapes = form.shapes if isinstance(form, RateForm) else form.concentrations if isinstance(form, TreeForm) else 1.0
+    if np.min(shapes) < LEAST_CONCENTRATION:
+        raise InputError(f"exact_posterior needs concentrations of at least {LEAST_CONCENTRATION:g}. Use infer.")
     if not model.has_rates:
         require_bounded(model)
     mean, covariance, error = *_moments(model, _NODE_COUNTS[0]), np.inf
@@ -125,7 +130,7 @@ def _moments(model: Model, n_nodes: int) -> tuple[Floats, Floats]:
     return mean, ((fractions - mean).T * weights) @ (fractions - mean) / weights.sum()
 
 
-def _rule(log_integrand: Callable[[Floats, Floats], Floats], n_rows: int, n_nodes: int) -> tuple[Floats, Floats]:
+def _rule(log_integrand: Callable[[Ints, Floats], Floats], n_rows: int, n_nodes: int) -> tuple[Floats, Floats]:
     """Nodes and their log masses, ``(row, node)``, for several integrands. ``log_integrand`` takes rows and points."""
     rows = np.arange(n_rows)
     mode, width = _peaks(log_integrand, n_rows)
@@ -143,7 +148,7 @@ def _rule(log_integrand: Callable[[Floats, Floats], Floats], n_rows: int, n_node
     return nodes, log_masses + np.log(high - low)[:, None]
 
 
-def _peaks(log_integrand: Callable[[Floats, Floats], Floats], n_rows: int) -> tuple[Floats, Floats]:
+def _peaks(log_integrand: Callable[[Ints, Floats], Floats], n_rows: int) -> tuple[Floats, Floats]:
     """Each integrand's mode, and a distance of at most 1 over which it changes little there."""
     mode, width, rows = np.empty(n_rows), np.empty(n_rows), np.arange(n_rows)
     points = np.tile(np.sinh(np.linspace(-1, 1, 21) * np.arcsinh(_REACH)), (n_rows, 1))

@@ -220,7 +220,7 @@ def _optimum(task: _Task, tolerance: float) -> Optimum:
             break
         masses, n_steps = problem.at(newton_target(problem, masses, pull)).masses, n_steps + 1
         value, pull = _exact_sums(model, masses)
-    gap, rates, expected = problem.gap(masses, pull), masses / task.inferred_factor, problem.exposure @ masses
+    gap, rates, expected = problem.gap(masses, pull), masses / task.inferred_factor, float(problem.exposure @ masses)
     if not rates.any():
         raise InputError("The background alone explains the counts best, so there are no fractions. Use infer.")
     value -= expected if problem.has_background else problem.n_objects * np.log(expected)
@@ -236,7 +236,7 @@ def _exact_sums(model: Model, masses: Floats) -> tuple[float, Floats]:
         weights = model.data.weights[rows]
         products = values @ masses + (0.0 if background is None else background[rows] * np.exp(-log_scale))
         products = np.where(weights > 0, np.maximum(products, 1e-290), 1.0)
-        value += weights @ np.log(products)
+        value += float(weights @ np.log(products))
         pull += (weights / products) @ values
     return value, pull
 

@@ -41,10 +41,10 @@ class Problem(NamedTuple):
     def at(self, masses: Floats) -> Point:
         """Evaluate these masses. Without a background their best scale is known, and is applied first."""
         if not self.has_background:
-            masses = masses * (self.n_objects / max(self.exposure @ masses, _TINY))
+            masses = masses * (self.n_objects / max(float(self.exposure @ masses), _TINY))
         pull = np.zeros(len(masses))
         add_gradient(self.tiles, masses, _TINY, pull)
-        return Point(masses, self.exposure @ masses - log_likelihood(self.tiles, masses), pull)
+        return Point(masses, float(self.exposure @ masses) - log_likelihood(self.tiles, masses), pull)
 
     def ratios(self, pull: Floats) -> Floats:
         """Pull over exposure. At the optimum it is 1 in the occupied bins, and at most 1 in the others."""
@@ -53,7 +53,8 @@ class Problem(NamedTuple):
 
     def gap(self, masses: Floats, pull: Floats) -> float:
         """The KKT gap. Its second term, for too many objects in all, is zero without a background."""
-        return max(self.ratios(pull).max() - 1, (self.exposure - pull) @ masses / max(self.n_objects, 1.0), 0.0)
+        surplus = float((self.exposure - pull) @ masses) / max(self.n_objects, 1.0)
+        return max(float(self.ratios(pull).max()) - 1, surplus, 0.0)
 
 
 def first_guess(problem: Problem) -> Floats:

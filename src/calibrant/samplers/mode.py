@@ -73,7 +73,7 @@ def _curvature(target: Target, mode: Floats, root: Floats) -> Floats:
         values, gradients = evaluate(target, mode + difference * np.concatenate([-root.T, root.T]))
         if np.isfinite(values).all():
             below, above = np.split(gradients @ root / (2 * difference), 2)
-            return np.asarray(below - above + below.T - above.T) / 2
+            return np.asarray((below - above + below.T - above.T) / 2)
     raise InputError(
         "The log density is highest on the edge of the region where it is finite, so no Gaussian fits there. "
         "Transform bounded parameters to the whole real line."

@@ -57,6 +57,15 @@ def test_labels_are_multinomial(weight):
     assert least_pvalue(row * masses / (row @ masses)) < 5e-6  # as if there were no background
 
 
+def test_objects_in_one_tile_are_labelled_independently():
+    """The false-alarm rate is 1e-4. Any correlation between the lanes would change the spread of the count."""
+    counts = labels(np.ones((64, 2)), np.ones(64), np.zeros(64), np.array([0.3, 0.7]), 20_000)[:, 0]
+    law = stats.binom(64, 0.3)
+    levels = law.cdf(counts - 1) + np.random.default_rng(1).random(len(counts)) * law.pmf(counts)
+    assert stats.kstest(levels, "uniform").pvalue > 5e-5
+    assert counts.var() / law.var() == pytest.approx(1, abs=4.1 * np.sqrt(2 / len(counts)))
+
+
 def test_exact_measurements_give_the_conjugate_gamma_rates():
     counts, exposure = np.array([0, 7, 4e6]), np.array([2.0, 0.5, 1e3])
     data = pop.Likelihoods.from_table(np.eye(3), BINS, weights=counts)
@@ -93,6 +102,7 @@ def test_a_stalled_run_fails_within_its_budget_and_says_why():
     assert result.details["thin"] <= gibbs.MAX_THIN
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::calibrant.CalibrantWarning")
 def test_a_large_response_needs_memory_of_its_own_order():
     tallies = 80 * np.eye(600) + 10 * np.eye(600, k=1) + 10 * np.eye(600, k=-1)
@@ -148,7 +158,7 @@ def test_a_sweep_is_exact(experiment):
 @pytest.mark.slow
 def test_geweke_catches_a_sweep_that_forgets_the_missed_objects(monkeypatch):
     conjugate = gibbs._conjugate
-    monkeypatch.setattr(gibbs, "_conjugate", lambda model: conjugate(model)._replace(exposure=np.ones(3)))
+    monkeypatch.setattr(gibbs, "_conjugate", lambda model: conjugate(model)._replace(misses=False))
     experiment = Experiment("dirichlet", "rows truth")
     assert geweke(experiment, experiment.model).verdict == "fail"
 

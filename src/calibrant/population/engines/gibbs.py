@@ -130,6 +130,7 @@ def _conjugate(model: Model) -> Conjugate:
         _plain(concentrations),
         _plain(gamma_rates),
         _plain(model.exposure),
+        bool(detection.beta is not None or dirichlet is not None or np.ptp(model.exposure)),
         _plain(no_rows if detection.beta is None else detection.beta),
         bool(detection.beta_on_truth),
         float(model.signal_scale) if model.has_total else 0.0,
@@ -201,5 +202,5 @@ def _warm_up(chains: Sequence[GibbsChain], settings: Settings, most_thin: int, n
 
 def _watched(batch: Batch) -> Floats:
     """Fourth roots, so that a bin's rare visits far from zero do not hide how long it stays near zero."""
-    parts = [values for name, values in batch.variables.items() if name in ("fractions", "total", "selection")]
-    return np.sqrt(np.sqrt(np.column_stack(parts)))
+    parts = [values for name, values in batch.variables.items() if name != "response"]
+    return np.asarray(np.sqrt(np.sqrt(np.column_stack(parts))))

@@ -25,8 +25,10 @@ def label_tiles(tiles: Tiles, masses: Floats, work: Floats, counts: Floats, rng:
             values, mass, earlier, sums = tiles.values[stored + column], masses[first + column], sums, work[column + 1]
             for lane in range(WIDTH):
                 sums[lane] = earlier[lane] + mass * values[lane]
+        seed = np.uint64(rng.random() * 2.0**53)
         for lane in range(WIDTH):
-            thresholds[lane] = rng.random() * sums[lane] if weights[lane] == 1 else np.inf
+            threshold = _uniform(seed, lane) * sums[lane]
+            thresholds[lane] = threshold if weights[lane] == 1 else np.inf
         passed_before = 0
         for column in range(width + 1):
             sums, passed = work[column], 0
@@ -39,6 +41,15 @@ def label_tiles(tiles: Tiles, masses: Floats, work: Floats, counts: Floats, rng:
             for lane in range(WIDTH):
                 if weights[lane] != 1:
                     label_row(work, lane, width, weights[lane], counts[first:], rng)
+
+
+@kernel(allocates=False, inline=True)
+def _uniform(seed: np.uint64, index: int) -> float:
+    """Output ``index`` of the generator SplitMix64. It vectorises; a call of ``rng`` costs more than a whole label."""
+    bits = seed + np.uint64(index + 1) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return float(np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11))) * 2.0**-53
 
 
 @kernel(allocates=False)

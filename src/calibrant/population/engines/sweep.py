@@ -26,6 +26,7 @@ class Conjugate(NamedTuple):
     concentrations: Floats  # of each node; for rates, the Gamma shapes
     gamma_rates: Floats
     exposure: Floats  # the known part of each bin's chance of detection
+    misses: bool  # whether that chance, with what is inferred, can differ between bins
     beta: Floats  # (2, bin), of an inferred selection
     beta_on_truth: bool
     signal_scale: float  # 0 unless fractions come with a total
@@ -79,7 +80,7 @@ def _record(trace: Trace, draw: int, state: State) -> None:
         trace.response[draw, entry] = state.response[entry // n_bins, entry % n_bins]
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, inline=True)
 def _sweep(tiles: Tiles, model: Conjugate, state: State, rng: np.random.Generator) -> None:
     n_bins, has_rates = len(state.fractions), len(model.gamma_rates) > 0
     masses, counts, weighted = state.masses, state.counts, state.nodes[0]
@@ -95,14 +96,14 @@ def _sweep(tiles: Tiles, model: Conjugate, state: State, rng: np.random.Generato
     for k in range(n_bins):
         n_signal += counts[k]
 
-    if not has_rates:
+    if model.misses and not has_rates:
         # With the total integrated out, the fractions see the selection as they would under a prior of 1 / total.
         _set_masses(model, state, rng.standard_gamma(n_signal) if n_signal else 0.0)
     if len(model.dirichlet):
         _draw_response(model, state, rng)
     if len(model.beta):
         _draw_selection(model, state, rng)
-    if not has_rates:
+    if model.misses and not has_rates:
         _add_missed(model, state, rng)
     _draw_population(model, state, rng)
     if model.signal_scale:
@@ -137,7 +138,7 @@ def _add_missed(model: Conjugate, state: State, rng: np.random.Generator) -> Non
             state.counts[k] += _poisson(state.masses[k] * shortfall, rng)
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, inline=True)
 def _draw_population(model: Conjugate, state: State, rng: np.random.Generator) -> None:
     """Draw the fractions, and the rates if there are any, given the counts."""
     parents, counts, n_bins = model.parents, state.counts, len(state.fractions)
