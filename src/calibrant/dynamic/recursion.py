@@ -8,7 +8,7 @@ recursion ``state = A state + loading * e`` and ``x = u . state``, with one stan
 import math
 from collections.abc import Iterator
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -26,6 +26,7 @@ KERNEL_ERROR = 1e-5
 
 _SQUARED_EXPONENTIAL, _PERIODIC, _MATERN, _LINEAR = range(4)
 _ZERO, _ONE = 0, 1  # the places of these constants in the table
+_UPRIGHT = cast(bool, np.False_)  # a literal would compile its own copy of sandwich
 
 # exp(-lag^2 / 2) is within 1.1e-5 of the real part of sum(weight * exp(-rate * lag)). These were fitted by least
 # squares as the autocorrelation of a filter, which makes them positive definite.
@@ -204,7 +205,7 @@ def recurse(
         variance += readout[i] * loading[i]
     loading[n - 1] = jitter = JITTER * variance + 1e-200
 
-    sandwich(form.entries, matrix if step else matrix[:0], np.int64(0), explained, scratch)
+    sandwich(form.entries, matrix if step else matrix[:0], _UPRIGHT, explained, scratch)
     surprise = 0.0
     for i in range(n):
         for j in range(n):
@@ -219,21 +220,21 @@ def recurse(
 
 
 @kernel(allocates=False, fast=True, inline=True)
-def sandwich(entries: Ints, matrix: Floats, transposed: int, symmetric: Floats, scratch: Floats) -> None:
-    """Replace ``S`` by ``A S A'``, or by ``A' S A`` if ``transposed`` is 1, for a sparse ``A``."""
-    n = len(symmetric)
+def sandwich(entries: Ints, matrix: Floats, transposed: bool, symmetric: Floats, scratch: Floats) -> None:
+    """Replace ``S`` by ``A S A'``, or by ``A' S A`` if ``transposed``, for a sparse ``A``."""
+    n, side = len(symmetric), int(transposed)
     for i in range(n):
         for j in range(n):
             scratch[i, j] = 0.0
     for entry in range(len(matrix)):
-        row, column, value = entries[entry, transposed], entries[entry, 1 - transposed], matrix[entry]
+        row, column, value = entries[entry, side], entries[entry, 1 - side], matrix[entry]
         for j in range(n):
             scratch[row, j] += value * symmetric[column, j]
     for i in range(n):
         for j in range(n):
             symmetric[i, j] = 0.0
     for entry in range(len(matrix)):
-        row, column, value = entries[entry, transposed], entries[entry, 1 - transposed], matrix[entry]
+        row, column, value = entries[entry, side], entries[entry, 1 - side], matrix[entry]
         for j in range(n):
             symmetric[row, j] += value * scratch[j, column]
 

@@ -26,6 +26,7 @@ from calibrant.dynamic.engine.records import (
     SPREAD,
     STABLE,
     UNLABELLED,
+    ZERO,
     Model,
     Point,
     Sites,
@@ -117,7 +118,7 @@ def _window_weight(track: Track, start: int, stop: int, shift: int) -> tuple[flo
 def _change_label(track: Track, t: int, rng: np.random.Generator) -> None:
     tail, label = track.tails[t], track.labels[t]
     root, exponential, factor, odds = tail[0], tail[1], tail[2], 1.0
-    misfit, volume = _window_weight(track, t, t + 1, np.int64(0))
+    misfit, volume = _window_weight(track, t, t + 1, ZERO)
     if track.labelling == HEAVY_TAILED:
         if rng.random() < 0.5:  # a uniform root proposes far more long steps than the prior does
             other = track.first_label + int(rng.random() * track.n_labels)
@@ -132,7 +133,7 @@ def _change_label(track: Track, t: int, rng: np.random.Generator) -> None:
         other = track.first_label + (int(rng.random() * (track.n_labels - 1)) if track.n_labels > 2 else 0)
         other += other >= label
     track.labels[t] = other
-    new_misfit, new_volume = _window_weight(track, t, t + 1, np.int64(0))
+    new_misfit, new_volume = _window_weight(track, t, t + 1, ZERO)
     ratio = odds * math.exp((misfit - new_misfit) / 2) * math.sqrt(volume / new_volume)
     # Barker's rule: always accepting would undo on the way back what was done on the way there.
     if not rng.random() < 1 / (1 + 1 / ratio):

@@ -9,7 +9,7 @@ from calibrant.core.jit import kernel
 from calibrant.dynamic.engine.density import add_up, observe, trace
 from calibrant.dynamic.engine.layout import Layout, Record
 from calibrant.dynamic.engine.moves import HAMILTONIAN, State, settle, step
-from calibrant.dynamic.engine.records import POSTERIOR, Heat, Model, Point, Sites, System, Tuning
+from calibrant.dynamic.engine.records import POSTERIOR, YES, Heat, Model, Point, Sites, System, Tuning
 from calibrant.dynamic.engine.system import KEEP, REDRAW, factorise, fill_processes, relabel, tabulate
 from calibrant.samplers.chains import Batch
 
@@ -75,7 +75,7 @@ class PathChain:
 
     def advance(self, n_draws: int, thin: int) -> Batch:
         record = self.run(n_draws, thin)
-        tries, accepted = record.tallies[:, HAMILTONIAN].T
+        tries, accepted, _ = record.tallies[:, HAMILTONIAN].T
         return Batch(self.sampler.layout.variables(record), {"acceptance_rate": accepted / tries})
 
     def _fill(self, record: Record, heats: Floats, starts: Floats) -> Record:
@@ -103,7 +103,7 @@ def _run(
             for i in range(len(system.free)):
                 system.free[i] = starts[draw, i]
             tabulate(model, system)
-            relabel(model.markov, model.components, model.gap_index, system, system, np.int64(REDRAW), rng)
+            relabel(model.markov, model.components, model.gap_index, system, system, REDRAW, rng)
             fill_processes(state.processes, system, state.scratch.squares)
             point.total[0], system.totals[1], record.log_weights[draw] = 0.0, 0.0, system.totals[0]
             for i in range(len(point.white)):
@@ -113,7 +113,7 @@ def _run(
             heat = Heat(heats[turn, 0], heats[turn, 1])
             if annealing:
                 record.log_weights[draw] -= point.total[0] + system.totals[1]
-                settle(model, sites, system, point, state.scratch, heat, True)
+                settle(model, sites, system, point, state.scratch, heat, YES)
                 record.log_weights[draw] += point.total[0] + system.totals[1]
                 if turn == len(heats) - 1 or not record.log_weights[draw] > -np.inf:
                     break

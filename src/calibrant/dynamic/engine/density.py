@@ -2,7 +2,7 @@
 
 import math
 
-from calibrant.core.arrays import Floats
+from calibrant.core.arrays import Floats, Ints
 from calibrant.core.densities import constrain, unconstrain
 from calibrant.core.jit import kernel
 from calibrant.dynamic.engine.records import (
@@ -129,7 +129,7 @@ def correction(law: Floats, noise: float) -> tuple[float, float]:
 
 
 @kernel(allocates=False, fast=True)
-def add_up(laws: Floats, noise_laws: Floats, point: Point, exact: float) -> None:
+def add_up(laws: Floats, noise_laws: Ints, point: Point, exact: float) -> None:
     """Fill in the point's total, from its scores and its noise."""
     total = 0.0
     for t in range(len(point.scores)):

@@ -49,7 +49,7 @@ class Record(NamedTuple):
     free: Floats  # (draw, inferred hyperparameter)
     constants: Floats  # (draw, constant): their noise
     changes: Ints  # (draw, Markov parameter): the last step with its last label
-    tallies: Floats  # (draw, move, 2): tries, and the sum of their chances of acceptance
+    tallies: Floats  # (draw, move, 3): tries, the sum of their chances of acceptance, and impossible ends
     log_weights: Floats  # (draw,), when annealing
 
 
@@ -160,9 +160,9 @@ class Layout:
         form, state = form_of(process.kernel), len(self._owners)
         places = [self._hyper(hyper, f"{name}_{key}") for key, hyper in process.kernel.hyperparameters.items()]
         runs = []
-        for part in range(3):
+        for part, rows in enumerate((form.factors, form.entries, form.left)):
             start = sum(len(earlier[part]) for earlier in self._forms)
-            runs += [start, start + len(form[part])]
+            runs += [start, start + len(rows)]
         self._rows["runs"].append((*runs, places[0], len(self._rows["entries"]), state))
         self._forms.append(form)
         self._rows["entries"].extend((form.entries[:, :2] + state).tolist())
@@ -183,6 +183,7 @@ class Layout:
             later = [row for group in groups for row in group]
         else:
             later = self._components(name, law, one, one, piecewise)
+        first: tuple[int, ...]
         if isinstance(law.initial, Distribution):
             first = (records.FRESH, one, 0, 0, one, one, self._law(law.initial, piecewise))
         elif isinstance(law.initial, float):
@@ -262,7 +263,7 @@ class Layout:
     def new_scratch(self) -> Scratch:
         n, size = self.n_steps, len(self._owners)
         shapes = (n, len(self._columns)), (n, len(self.names)), self.n_noises, (2, size, size), (2, size), (7, n + 1)
-        return Scratch(*map(np.zeros, shapes))
+        return Scratch(*(np.zeros(shape) for shape in shapes))
 
     def new_record(self, n_draws: int, n_moves: int, paths: bool = True) -> Record:
         return Record(
@@ -272,7 +273,7 @@ class Layout:
             np.empty((n_draws, len(self.model.inferred))),
             np.empty((n_draws, self.model.n_constants)),
             np.empty((n_draws, len(self.model.markov)), dtype=np.int64),
-            np.zeros((n_draws, n_moves, 2)),
+            np.zeros((n_draws, n_moves, 3)),
             np.zeros(n_draws),
         )
 

@@ -14,7 +14,7 @@ from calibrant.core.arrays import Floats
 from calibrant.core.jit import Function, kernel
 from calibrant.dynamic.engine.blocks import accept_blocks, condition_sites, measure_sites, propose_blocks
 from calibrant.dynamic.engine.density import add_up, kick, observe, trace
-from calibrant.dynamic.engine.records import Heat, Model, Point, Processes, Scratch, Sites, System, Tuning
+from calibrant.dynamic.engine.records import NO, YES, Heat, Model, Point, Processes, Scratch, Sites, System, Tuning
 from calibrant.dynamic.engine.system import CARRY, KEEP, factorise, fill_processes, relabel, tabulate
 
 HAMILTONIAN, INDEPENDENT, FIRST_RANDOM_STEP = range(3)
@@ -74,7 +74,7 @@ def _move_paths(model: Model, sites: Sites, size: float, state: State, heat: Hea
         cos, sin = math.cos(turn), math.sin(turn)
         for i in range(len(white)):
             white[i], momentum[i] = cos * white[i] + sin * momentum[i], cos * momentum[i] - sin * white[i]
-        trace(model, system, trial, scratch.vectors, np.bool_(True))
+        trace(model, system, trial, scratch.vectors, YES)
         observe(model, sites, system, trial, scratch, heat, done < n_kicks)
         if done < n_kicks:
             kick(model, system, trial, scratch, heat.exact, size)
@@ -121,8 +121,8 @@ def settle(
 ) -> None:
     """Bring everything in line with the system's hyperparameters and labels, and the point's white or noise."""
     factorise(model, sites, system, heat.sites, scratch)
-    trace(model, system, point, scratch.vectors, np.bool_(from_white))
-    observe(model, sites, system, point, scratch, heat, np.bool_(False))
+    trace(model, system, point, scratch.vectors, from_white)
+    observe(model, sites, system, point, scratch, heat, NO)
     add_up(model.laws, system.laws, point, heat.exact)
 
 
@@ -138,7 +138,7 @@ def _move_hypers(
     how = KEEP if move != INDEPENDENT and tuning.keeps_labels[move - FIRST_RANDOM_STEP] else CARRY
     log_ratio += relabel(model.markov, model.components, model.gap_index, system, proposed, how, rng)
     fill_processes(state.processes, proposed, state.scratch.squares)
-    settle(model, sites, proposed, trial, state.scratch, heat, True)
+    settle(model, sites, proposed, trial, state.scratch, heat, YES)
     log_ratio += trial.total[0] - point.total[0]
     chance = _chance(log_ratio + proposed.totals[0] + proposed.totals[1] - system.totals[0] - system.totals[1])
     if rng.random() < chance:
@@ -171,13 +171,13 @@ def _move_blocks(
         for side in (-1.0, 1.0):
             for t in range(len(point.x)):
                 trial.x[t, k] = sites.centre[t, k] + side * sites.nudges[k]
-            observe(model, sites, system, trial, state.scratch, heat, np.bool_(True))
+            observe(model, sites, system, trial, state.scratch, heat, YES)
             measure_sites(sites, state.scratch.slopes, k, side, weight, lines)
         _copy(point.memory, trial.memory, len(point.memory))
     else:
         condition_sites(sites, system.factors, point.x, k, weight, lines)
     propose_blocks(model, proposed, trial, lines, k, n_steps, phase, rng)
-    observe(model, sites, system, trial, state.scratch, heat, np.bool_(False))
+    observe(model, sites, system, trial, state.scratch, heat, NO)
     return accept_blocks(model, system, point, proposed, trial, lines, k, n_steps, phase, heat.exact, rng)
 
 
@@ -185,7 +185,7 @@ def _move_blocks(
 def step(
     model: Model, sites: Sites, tuning: Tuning, state: State, heat: Heat, tally: Floats, rng: np.random.Generator
 ) -> None:
-    """Take one step from a settled state. ``tally[move]`` adds up tries and chances of acceptance."""
+    """Take one step from a settled state. ``tally[move]`` adds up tries, chances, and impossible ends."""
     first_block, unsettled = len(tuning.sizes) - len(model.markov), False
     for move in range(len(tuning.sizes)):
         for _ in range(int(tuning.repeats[move] + rng.random())):
@@ -198,5 +198,6 @@ def step(
                 unsettled = True
             tally[move, 0] += 1
             tally[move, 1] += chance
+            tally[move, 2] += state.trial.total[0] == -math.inf
     if unsettled:
-        settle(model, sites, state.system, state.point, state.scratch, heat, False)
+        settle(model, sites, state.system, state.point, state.scratch, heat, NO)

@@ -6,7 +6,7 @@ each constant, then one for each step of each Markov transition or process.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -24,6 +24,8 @@ LAW_MEAN, LAW_SD, LAW_IS_FREE = 6, 7, 8
 # How a Markov parameter's labels vary.
 UNLABELLED, LABELLED, HEAVY_TAILED, ONE_CHANGE = range(4)
 NO_LAW = -1
+# numba compiles a callee anew for each literal argument, but not for these.
+YES, NO, ZERO = cast(bool, np.True_), cast(bool, np.False_), cast(int, np.int64(0))
 
 
 class Model(NamedTuple):

@@ -37,6 +37,7 @@ from calibrant.dynamic.engine.records import (
     THIRD,
     UNLABELLED,
     WALK,
+    YES,
     Model,
     Processes,
     Scratch,
@@ -46,7 +47,7 @@ from calibrant.dynamic.engine.records import (
 from calibrant.dynamic.recursion import Form, Work, recurse, sandwich
 
 # What becomes of the labels when the hyperparameters change.
-KEEP, CARRY, REDRAW = range(3)
+KEEP, CARRY, REDRAW = np.arange(3)
 
 
 @kernel(allocates=False)
@@ -233,7 +234,7 @@ def _eliminate(
                 spare[i] -= precision[i, j] * system.offset[t, j]
         for entry in range(len(entries)):
             pull[entries[entry, 1]] += system.matrix[t, entry] * spare[entries[entry, 0]]
-        sandwich(entries, system.matrix[t], np.int64(1), precision, scratch.squares[1])
+        sandwich(entries, system.matrix[t], YES, precision, scratch.squares[1])
 
 
 @kernel(allocates=False, fast=True, inline=True)

@@ -28,6 +28,7 @@ DEFAULT_N_WARMUP = 200
 _STAGES = (0.06, 0.09, 0.15, 0.25, 0.3, 0.15)  # the sites are refitted after each but the last
 _ROUNDS_IN_A_STAGE = 4
 _ACCEPTANCE_OF_PATHS, _ACCEPTANCE_OF_STEPS, _ACCEPTANCE_OF_BLOCKS = 0.8, 0.3, 0.6
+_CREDIT_FOR_EDGES = 0.72
 _BLOCK_PASSES = 3.0
 _N_STARTS, _MAX_NEWTON_STEPS, _MAX_HALVINGS = 300, 60, 40
 
@@ -211,8 +212,10 @@ def _resize(sampler: Sampler, tally: Floats, gain: float) -> None:
     sizes, first_block = sampler.tuning.sizes, FIRST_RANDOM_STEP + len(sampler.tuning.directions)
     wanted = np.where(np.arange(len(sizes)) < first_block, _ACCEPTANCE_OF_STEPS, _ACCEPTANCE_OF_BLOCKS)
     wanted[HAMILTONIAN] = _ACCEPTANCE_OF_PATHS
-    tries, accepted = tally.T
+    tries, accepted, impossible = tally.T
     excess = (accepted - wanted * tries) / (tries + 2)
+    # A trajectory can end past the edge of a prior however short its steps, so that is forgiven until it is the rule.
+    excess[HAMILTONIAN] += _CREDIT_FOR_EDGES * impossible[HAMILTONIAN] / (tries[HAMILTONIAN] + 2)
     excess[FIRST_RANDOM_STEP:] *= 1.5
     excess[INDEPENDENT] = 0
     sizes *= np.exp(gain * excess)
@@ -236,11 +239,11 @@ def _fit_proposals(sampler: Sampler, free: Floats) -> None:
 def _choose_repeats(sampler: Sampler, tally: Floats) -> None:
     """Lean on the independent proposal where it works, and on random steps where it does not."""
     tuning, n_markov = sampler.tuning, len(sampler.layout.model.markov)
-    tries, accepted = tally[HAMILTONIAN]
+    tries, accepted, _ = tally[HAMILTONIAN]
     if n_markov and (tuning.sizes[HAMILTONIAN] < 1.7 or accepted < 0.85 * tries):
         # Where the sites are rough, a few steps can hold a whole path back. Blocks get past them.
         tuning.repeats[-n_markov:] = np.maximum(tuning.repeats[-n_markov:], 0.5)
-    tries, accepted = tally[INDEPENDENT]
+    tries, accepted, _ = tally[INDEPENDENT]
     if tries:
         rate = accepted / tries
         tuning.repeats[INDEPENDENT] = 0.2 if rate < 0.1 else 1.0 if rate > 0.65 else 2.0
