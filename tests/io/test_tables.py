@@ -71,6 +71,8 @@ REFUSED = {
     "z;n\n1,234;1\n5,678;2\n": "decimals or for thousands",
     "z;n\n1.234;1\n5.678;2\n": "decimals or for thousands",
     "z;n\n1,5;1\n2.5;2\n3,5;3\n": "row 2 .* not a number like the others",
+    'z,tags\n1.234,"1,2"\n5.678,"3,4"\n': "decimals or for thousands",
+    'z,note\n1,a\n2,"open\n3,c\n4,d\n': "Close its quote",
     "n,z\na,1\nb,2\nTotal,3\n": "'Total', so it is not data",
     "\x89PNG\0\0\0\1\2\3": "Cannot read",
 }

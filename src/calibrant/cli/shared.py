@@ -61,12 +61,11 @@ class Outputs:
     figures: Path | None = None
 
     def __post_init__(self) -> None:
-        for file in filter(None, (self.report, self.save)):
-            self._spare_inputs(file)
-            require_writable(file)
-        for folder in filter(None, (self.tables, self.figures)):
-            require_writable(folder, folder=True)
         files, folders = (self.report, self.save), (self.tables, self.figures)
+        for path in filter(None, files):
+            require_writable(self._spare_inputs(path))
+        for path in filter(None, folders):
+            require_writable(path, folder=True)
         for file, other in (files, *product(files, folders)):
             if file and other and same_file(file, other):
                 raise InputError(f"Two outputs are both named {file}. Give each a name of its own.")

@@ -98,7 +98,19 @@ def _delimited(content: bytes) -> Cells:
             f"the row {misfits[0].text[:80]!r} has {counted(misfits[0].actual_columns, 'cell')}, but the table has "
             f"{counted(width, 'column')}, separated by {separator!r}. Mend that row, or delete it."
         ) from None
+    if b'"' in content:
+        _require_closed_quotes(table.columns, separator)
     return Cells([*names, *[""] * width][:width], table.columns, separator)
+
+
+def _require_closed_quotes(columns: Sequence[Any], separator: str) -> None:
+    """A quote that is left open swallows the rows below it, and leaves a table that looks whole."""
+    import pyarrow.compute as pc
+
+    row_inside = rf"[\r\n]([^\r\n]*[{separator}]){{{min(len(columns) - 1, 1000)}}}"
+    for column in columns:
+        if len(cells := column.filter(pc.match_substring_regex(column, row_inside))):
+            raise InputError(f"the cell {cells[0].as_py()[:60]!r} seems to hold further rows. Close its quote.")
 
 
 def _find_header(rows: Sequence[Sequence[str]]) -> int:

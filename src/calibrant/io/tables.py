@@ -151,7 +151,8 @@ class InputTable:
         except pa.ArrowException:
             raise InputError(f"Column {column!r} of {self.path} holds {cells.type}, not numbers.") from None
         if not missing and np.isnan(values).any():
-            self._refuse(column, np.isnan(values).any(axis=1), "so a value is missing", "Fill it in or delete the row.")
+            gaps = np.asarray(np.isnan(values).any(axis=1))
+            self._refuse(column, gaps, "so a value is missing", "Fill it in or delete the row.")
         return values
 
     def _parsed(self, column: str, cells: Any) -> Any:
@@ -179,7 +180,9 @@ class InputTable:
 
     def _settle_mark(self, column: str, cells: Any, absent: Bools) -> str:
         """The decimal mark of a column such as 1,234 and 5,678, which only the rest of the file can tell."""
-        if len(self._marks_in_use) == 1:
+        # Outside a semicolon file, a cell such as 1,2 may be a list, and is too little to make 1.234 a thousand.
+        trusted = self._separator == ";" or not _matches(cells, r"\.").any()
+        if self._marks_in_use == ["."] or (self._marks_in_use == [","] and trusted):
             return self._marks_in_use[0]
         doubtful = ~absent & _matches(cells, "[.,]" if self._marks_in_use or self._separator == ";" else ",")
         if doubtful.any():
