@@ -1,4 +1,6 @@
 from .bins import Bins as Bins
+from .checks.known_truths import LikelihoodCheck as LikelihoodCheck
+from .checks.sensitivity import PriorSensitivity as PriorSensitivity
 from .exact import ExactPosterior as ExactPosterior
 from .exact import exact_posterior as exact_posterior
 from .fit import PopulationFit as PopulationFit
@@ -18,4 +20,6 @@ from .priors.trees import Dirichlet as Dirichlet
 from .priors.trees import DirichletTree as DirichletTree
 from .priors.trees import GeneralizedDirichlet as GeneralizedDirichlet
 from .priors.trees import PolyaTree as PolyaTree
+from .results.objects import LeaveOneOut as LeaveOneOut
+from .results.objects import Prediction as Prediction
 from .selection import Selection as Selection

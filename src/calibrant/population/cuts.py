@@ -17,7 +17,7 @@ _BISECTIONS = 60
 
 
 @kernel(allocates=False)
-def _blur(distance: float, sd: float) -> float:
+def blur(distance: float, sd: float) -> float:
     """The integral of a normal tail from this distance outwards."""
     if abs(distance) >= _REACH * sd:
         return 0.0
@@ -28,7 +28,7 @@ def _blur(distance: float, sd: float) -> float:
 @kernel(allocates=False)
 def _pass_chance(left: float, right: float, sd: float, low: float, high: float) -> float:
     overlap = max(0.0, min(right, high) - max(left, low))
-    blurs = _blur(right - low, sd) - _blur(left - low, sd) + _blur(left - high, sd) - _blur(right - high, sd)
+    blurs = blur(right - low, sd) - blur(left - low, sd) + blur(left - high, sd) - blur(right - high, sd)
     return max(0.0, overlap + blurs) / (right - left)
 
 

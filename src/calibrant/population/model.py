@@ -11,7 +11,7 @@ A prior on fractions leaves the total free. Integrating it out under the prior 1
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,14 @@ SLOPE_SD = 3.0
 WITHIN = ("auto", "flat", "slopes")
 # Below this bias, in posterior standard deviations, a 95% interval still covers 93%.
 _HARMLESS_BIAS = 0.4
+
+
+class Intensity(NamedTuple):
+    """Parameters as the likelihood sees them."""
+
+    x: Floats  # (..., column)
+    expected: Floats  # exposure . x, with whatever is inferred of the exposure
+    rows: Floats | None  # (..., channel, bin), if they are inferred rather than known
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,28 +143,41 @@ class Model:
             )
         return join_tiles(parts), log_scale
 
+    def cell_fractions(self, params: Mapping[str, Any]) -> Floats:
+        """The population's share in each column, ``(..., column)``, for parameters named as in a fit's draws."""
+        fractions = np.asarray(params["fractions"], dtype=np.float64)
+        if not self.slopes:
+            return fractions
+        return (fractions[..., None] * cell_shares(params["slopes"], self.bins)).reshape(*fractions.shape[:-1], -1)
+
+    def intensity(self, params: Mapping[str, Any]) -> Intensity:
+        """What the likelihood needs of the parameters, which may have leading axes. Bare fractions sum to 1."""
+        x = detected = self.cell_fractions(params)
+        if self.has_rates or self.has_total:
+            x = detected = x * np.asarray(np.sum(params["rates"], -1) if self.has_rates else params["total"])[..., None]
+        if self.detection.beta is not None:
+            detected = x * np.repeat(params["selection"], self.n_cells, axis=-1)
+            x = detected if self.detection.beta_on_truth else x
+        response = None
+        if self.data.response_concentration is not None:
+            # A response too large to keep stands at its mean.
+            response = np.asarray(params["response"])[..., :-1, :] if "response" in params else None
+            detected = detected * (self.data.efficiency if response is None else response.sum(axis=-2))
+        return Intensity(x, detected @ self.exposure, None if response is None else response * self.detection.on_truth)
+
     def log_likelihood(self, params: Mapping[str, Any]) -> float:
         """The log likelihood of one parameter set, named as in a fit's draws."""
-        masses = np.asarray(params["rates" if self.has_rates else "fractions"], dtype=np.float64)
-        if self.has_total:
-            masses = masses * params["total"]
-        if self.slopes:
-            masses = (masses[:, None] * cell_shares(params["slopes"], self.bins)).ravel()
-        detected = masses
-        if self.detection.beta is not None:
-            detected = masses * np.repeat(params["selection"], self.n_cells)
-            masses = detected if self.detection.beta_on_truth else masses
-        if self.data.response_concentration is None:
-            rows = log_likelihood(self.tiles, np.array(masses)) + self.log_scale
+        x, expected, rows = self.intensity(params)
+        if rows is None:
+            total = log_likelihood(self.tiles, np.array(x)) + self.log_scale
         else:
-            response = np.asarray(params["response"])[: self.data.n_rows]
-            detected = detected * response.sum(axis=0)
-            means = response @ (masses * self.detection.on_truth)
-            means += 0.0 if self.data.background is None else self.data.background
+            means, seen = (
+                rows @ x + (0.0 if self.data.background is None else self.data.background),
+                self.data.weights > 0,
+            )
             with np.errstate(divide="ignore"):
-                rows = self.data.weights[self.data.weights > 0] @ np.log(means[self.data.weights > 0])
-        expected = self.exposure @ detected
-        return float(rows - (expected if self.has_rates or self.has_total else self.data.n_objects * np.log(expected)))
+                total = self.data.weights[seen] @ np.log(means[seen])
+        return float(total - (expected if self.has_rates or self.has_total else self.data.n_objects * np.log(expected)))
 
 
 def checked_model(data: Likelihoods, prior: Prior | None, selection: Selection | None) -> Model:

@@ -16,15 +16,15 @@ from calibrant.population.posterior.charts import LinearChart
 from calibrant.population.posterior.density import Table, add_curvature
 from calibrant.population.posterior.space import Space
 
-DURATION = 2.0  # a little over a quarter of an orbit, so that successive draws lean apart
-TARGET = 0.8
-WALL = 2.0
-SOFT = 0.3
-TINY = 0.5
-_LEAST = 0.02
+# These were chosen for the most effective draws per gradient over a dozen catalogues. The optimum is broad.
+DURATION = 1.9  # a little over a quarter of an orbit, so that successive draws lean apart
+_WALL_STIFFNESS = 3.0  # over the squared reach of a mass
+_SOFTENING = 0.3  # of the scale of a sparse bin's tail
+_TINY = 0.7  # of the distance that a sparse bin can move alone
+_LEAST_STIFFNESS = 0.02  # of a coordinate whose prior has a scale near 1
 
 
-def tune(space: Space, table: Table, draws: Floats) -> tuple[Space, Tuning]:
+def tune(space: Space, table: Table, draws: Floats, target_acceptance: float) -> tuple[Space, Tuning]:
     """The tuning for ``(draw, coordinate)`` positions, and the space with its prior softened to match."""
     chart, size, walls = space.chart, draws.shape[1], NO_WALLS
     if isinstance(chart, LinearChart):
@@ -36,14 +36,13 @@ def tune(space: Space, table: Table, draws: Floats) -> tuple[Space, Tuning]:
         walls, reach = _walls(
             chart.exponents, draws[:, :n_bins], precision[:n_bins, :n_bins], forces[:n_bins], detections
         )
-        precision[np.diag_indices(n_bins)] += WALL / reach**2
+        precision[np.diag_indices(n_bins)] += _WALL_STIFFNESS / reach**2
         space = replace(space, chart=chart._replace(softening=walls.softening))
     else:
         precision = _mean_curvature(space, table, draws)[0]
 
     scales = np.sqrt(np.abs(np.diag(precision)).clip(1e-12))
     stiffness, axes = np.linalg.eigh(precision / scales[:, None] / scales)
-    # No direction is wider than its prior allows, and no prior here is much wider than a unit of its coordinate.
     stiffness = np.maximum(np.abs(stiffness), _least_stiffness(space, axes / scales[:, None]))
     root = np.sqrt(stiffness)[:, None] * axes.T * scales
     widest = 1.0
@@ -54,7 +53,7 @@ def tune(space: Space, table: Table, draws: Floats) -> tuple[Space, Tuning]:
         root, widest = (directions / np.sqrt(widths)).T @ root, float(widths[-1])
     inverse = np.linalg.inv(root)
     matrices = lanes.padded(root), lanes.padded(inverse @ inverse.T)
-    return space, Tuning(*matrices, DURATION * np.sqrt(widest), TARGET, walls)
+    return space, Tuning(*matrices, DURATION * np.sqrt(widest), target_acceptance, walls)
 
 
 def _mean_curvature(space: Space, table: Table, draws: Floats) -> tuple[Floats, Floats]:
@@ -69,7 +68,7 @@ def _mean_curvature(space: Space, table: Table, draws: Floats) -> tuple[Floats, 
 def _least_stiffness(space: Space, directions: Floats) -> Floats:
     """A floor under the curvature of each direction, against noise that would leave it unbounded."""
     free = directions[len(space.chart.units) :] if isinstance(space.chart, LinearChart) else directions
-    return np.asarray(np.maximum(_LEAST * (free**2).sum(axis=0), 1e-12))
+    return np.asarray(np.maximum(_LEAST_STIFFNESS * (free**2).sum(axis=0), 1e-12))
 
 
 def _walls(
@@ -87,10 +86,10 @@ def _walls(
     near_wall = sparse & (mean < 20 * tail)
     # All tiny masses are redrawn at once, so together they must change the likelihood little.
     crowd = max(1.0, np.sqrt(np.sum(exponents + 1, where=sparse & (mean < 3 * tail))) / 2)
-    tiny = np.where(sparse, TINY * np.minimum(leeway, tail) / crowd, 0.0)
+    tiny = np.where(sparse, _TINY * np.minimum(leeway, tail) / crowd, 0.0)
     overlap = precision / np.sqrt(np.outer(stiffness, stiffness))
     np.fill_diagonal(overlap, -np.inf)
     bins = np.flatnonzero(near_wall & (len(mean) > 1))
     rivals = np.argsort(-overlap[bins], axis=1)[:, [0, int(len(mean) > 2)]]
-    softening = np.where(sparse, SOFT * tail, 0.1 * mean)
+    softening = np.where(sparse, _SOFTENING * tail, 0.1 * mean)
     return Walls(exponents, softening, tiny, detections.clip(1e-100), np.column_stack([bins, rivals])), mean + tail

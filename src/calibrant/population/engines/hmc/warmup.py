@@ -23,6 +23,7 @@ MAX_EXTRA_STAGES = 4
 TOLERATED_ERROR = 0.3
 _N_ERRORS = 16
 _FLOOR = 0.1  # in the masses a lone object's force is 1 / x, so it stops growing at a tenth of the usual x
+_LONG_PASS = 100_000  # entries
 _GOOD_AUTOCORRELATION_TIME = 3.0
 
 
@@ -81,13 +82,16 @@ class _Tuner:
         self.draws = np.tile(self.space.start, (len(self.generators), 1, 1))
         self.step_size, self.n_steps = 0.3 / len(self.space.start) ** 0.25, 0
         self.x = self.space.intensities(self.space.start[None])[0].clip(1e-100)
+        # Small steps pay where a rejection wastes a long pass over the table, and where logarithms make steep walls.
+        is_cheap = moves_in_masses(model) and model.tiles.values.size < _LONG_PASS
+        self.target_acceptance = 0.82 if is_cheap else 0.9
         self._compress(max(128, lanes.whole_runs(3 * model.bins.n_bins)))
 
     def run_stage(self, length: int, gain: float = 1.0) -> list[HmcChain]:
         """Tune on the last stage's draws, and go on from where it ended."""
         settled, table = self._settled(), self.stand_in.table
         space, moved = self.space.recentred(settled, self.x, self.stand_in)
-        self.space, tuning = tune(space, table, moved if self.n_steps else moved[:1])
+        self.space, tuning = tune(space, table, moved if self.n_steps else moved[:1], self.target_acceptance)
         ends = moved.reshape(len(self.generators), -1, moved.shape[1])[:, -1]
         chains = [
             HmcChain(self.space, table, table, tuning, self.step_size, end.copy(), generator)

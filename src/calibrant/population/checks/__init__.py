@@ -1,0 +1,1 @@
+"""Checks of a population model against the data, which calibration cannot give."""
