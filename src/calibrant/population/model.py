@@ -228,8 +228,8 @@ def flat_bias(relative_errors: Floats | None, weights: Floats, n_bins: int) -> f
     """About how far, in posterior sd, flat bins bias the fractions of a smooth population.
 
     Small errors move few objects across an edge, and large ones leave the fractions too uncertain for it to show.
-    Unknown errors are taken to be the worst, half a bin. The constants are fitted to simulations.
+    Unknown errors are taken to be the worst, 0.4 of a bin. The constants are fitted to simulations.
     """
-    squared = np.full((len(weights), 1), 0.25) if relative_errors is None else relative_errors**2
-    per_object = 0.16 * squared / (1 + 1.7 * squared) ** 3
+    squared = np.full((len(weights), 1), 0.16) if relative_errors is None else relative_errors**2
+    per_object = 0.6 * squared / (1 + 2.2 * squared) ** 4
     return float(np.sqrt(np.max(weights @ per_object, initial=0.0) / n_bins))
