@@ -44,7 +44,7 @@ def objects(engine, size, rng):
     return quietly(lambda: pop.infer(data, engine=engine, within="flat", n_draws=1000, progress=False, rng=0))
 
 
-@scaling(2_000, 200_000, "response entries")
+@scaling(500, 50_000, "response entries")
 def inferred_response(size, rng):
     n_bins = round(size**0.5)
     tallies = 80 * np.eye(n_bins) + 10 * np.eye(n_bins, k=1) + 10 * np.eye(n_bins, k=-1)

@@ -21,17 +21,19 @@ from calibrant.population.lanes import WIDTH, aligned_zeros
 from calibrant.population.model import Model
 from calibrant.population.priors.rates import RateForm
 from calibrant.population.priors.trees import TreeForm
-from calibrant.population.tiles import NO_TILES
+from calibrant.population.tiles import NEGLIGIBLE, NO_TILES
 from calibrant.samplers.chains import Batch, run_chains
 
 MAX_KEPT_RESPONSE = 2500  # entries
 MAX_THIN = 1024
 
 _WORK_BUDGET = 1e11  # for a whole run, in visits to an entry of the table
+_LEAST_BUDGET = 16  # sweeps for each draw, however large the table
 _VISITS_PER_VARIATE = 50
 _WARMUP_DRAWS = 200
 _WARMUP_TIMES = 10  # autocorrelation times that the last stretch of warm-up must span
 _LEAST_ESS_PER_CHAIN = 160
+_UNDERFLOW = 750.0
 _NOTHING = np.empty(0)
 
 
@@ -138,6 +140,7 @@ def _conjugate(model: Model) -> Conjugate:
         _plain(detection.on_truth),
         _plain(_NOTHING if dirichlet is None else data.weights),
         _plain(_NOTHING if background is None else background),
+        _UNDERFLOW if dirichlet is None or dirichlet.size <= MAX_KEPT_RESPONSE else -math.log(NEGLIGIBLE),
     )
 
 
@@ -182,7 +185,7 @@ def _affordable_thin(chain: GibbsChain, settings: Settings) -> int:
     tiles = chain.tiles
     n_variates = len(chain.state.counts) + chain.state.response.size + WIDTH * int(tiles.spans[~tiles.plain, 2].sum())
     work = tiles.values.size + 5 * tiles.weights.size + _VISITS_PER_VARIATE * n_variates
-    return max(1, min(MAX_THIN, int(_WORK_BUDGET / (work * settings.n_chains * settings.draws_kept))))
+    return max(_LEAST_BUDGET, min(MAX_THIN, int(_WORK_BUDGET / (work * settings.n_chains * settings.draws_kept))))
 
 
 def _warm_up(chains: Sequence[GibbsChain], settings: Settings, most_thin: int, n_jobs: int) -> tuple[float, int]:

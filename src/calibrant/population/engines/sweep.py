@@ -30,10 +30,11 @@ class Conjugate(NamedTuple):
     beta: Floats  # (2, bin), of an inferred selection
     beta_on_truth: bool
     signal_scale: float  # 0 unless fractions come with a total
-    dirichlet: Floats  # (channel + 1, bin), of an inferred response. The next three are used only with it.
+    dirichlet: Floats  # (channel + 1, bin), of an inferred response. The next four are used only with it.
     on_truth: Floats
     observed: Floats
     background: Floats
+    most_penalty: float  # an entry below exp(-most_penalty) is set to zero
 
 
 class State(NamedTuple):
@@ -198,9 +199,8 @@ def _draw_response(model: Conjugate, state: State, rng: np.random.Generator) -> 
         response[missed, k], seen[k] = _poisson(offered * response[missed, k], rng), 0.0
     for channel in range(missed + 1):
         for k in range(n_bins):
-            if model.dirichlet[channel, k] > 0:
-                value, penalty = _split_gamma(model.dirichlet[channel, k] + response[channel, k], rng)
-                response[channel, k] = value * math.exp(-penalty) if penalty else value
+            shape = model.dirichlet[channel, k] + response[channel, k]
+            response[channel, k] = _gamma_or_zero(shape, model.most_penalty, rng)
             seen[k] += response[channel, k] if channel < missed else 0.0
     for k in range(n_bins):
         total = seen[k] + response[missed, k]
@@ -216,6 +216,17 @@ def _split_gamma(shape: float, rng: np.random.Generator) -> tuple[float, float]:
     if shape >= 1:
         return rng.standard_gamma(shape), 0.0
     return rng.standard_gamma(shape + 1), rng.standard_exponential() / shape
+
+
+@kernel(allocates=False, inline=True)
+def _gamma_or_zero(shape: float, most_penalty: float, rng: np.random.Generator) -> float:
+    """A Gamma variate, split as above so that a negligible one, as most in a large response are, costs little."""
+    if shape >= 1:
+        return rng.standard_gamma(shape)
+    exponential = rng.standard_exponential()
+    if exponential >= most_penalty * shape:
+        return 0.0
+    return rng.standard_gamma(shape + 1) * math.exp(-exponential / shape)
 
 
 @kernel  # numba's Poisson builds a list
