@@ -38,10 +38,12 @@ def test_the_example_shows_its_change(run, tmp_path):
     assert cb.load(tmp_path / "fit.nc").paths()["mean"].tolist() == [row["mean"] for row in paths]
 
 
-def test_a_spreadsheets_version_in_reverse_order_gives_the_same_result(run, tmp_path):
-    table = pd.read_csv(EXAMPLE).head(20)
+@pytest.mark.parametrize("spelling", ["%d %b %Y", "%Y%m%d", "%Y%m"])
+def test_a_spreadsheets_version_in_reverse_order_gives_the_same_result(run, tmp_path, spelling):
+    table = pd.read_csv(EXAMPLE, parse_dates=["month"]).head(20)
     table.to_csv(tmp_path / "clean.csv", index=False)
-    table[::-1].rename(columns=str.title).to_csv(tmp_path / "saved.csv", sep=";", decimal=",", index=False)
+    style = {"sep": ";", "decimal": ",", "date_format": spelling}
+    table[::-1].rename(columns=str.title).to_csv(tmp_path / "saved.csv", index=False, **style)
     clean, saved = (run(tmp_path / name, *COUNTS, "--exposure", "shifts")[1] for name in ("clean.csv", "saved.csv"))
     assert clean["tables"] == saved["tables"]
 

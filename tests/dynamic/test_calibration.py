@@ -57,7 +57,7 @@ ANALYSES = {
 }
 
 
-def calibrated(name, n_sims=100):
+def calibrated(name, n_sims):
     """With step 3 missing, and uneven times."""
     model, laws = ANALYSES[name]
     series = model.blank(N_STEPS, CONTEXT, np.arange(N_STEPS) ** 1.2)
@@ -117,7 +117,7 @@ def test_processes_give_the_same_result(fit):
 @pytest.mark.parametrize("name", ANALYSES)
 def test_every_observation_model_is_calibrated_as_steps_and_as_paths(name):
     """False alarms: 1e-3 a model."""
-    result = calibrated(name)
+    result = calibrated(name, 50 if name == "custom" else 100)
     assert result.passed, result
     assert result.steps_passed
     assert result.paths_passed

@@ -25,6 +25,11 @@ def test_a_drift_that_the_prior_forbids_is_reported():
     assert not codes(values, walk, dyn.Normal())
 
 
+def test_a_code_for_missing_values_is_reported_although_the_sd_absorbs_it():
+    values = np.where(np.arange(100) == 7, -99, np.random.default_rng(0).normal(size=100))
+    assert codes(values, dyn.JointPrior(mean=cb.Normal(0, 5), sd=cb.HalfNormal(10)), dyn.Normal()) == {"outliers"}
+
+
 def test_a_prior_in_the_wrong_units_is_reported():
     values = np.random.default_rng(0).normal(30, 1, 50)
     assert "prior-conflict" in codes(values, dyn.JointPrior(mean=dyn.RandomWalk(sigma=0.1), sd=1), dyn.Normal())

@@ -112,7 +112,7 @@ def _read(
     columns = {role: table.numbers(column, missing=True) for role, column in used.items()}
     if time is None:
         return model.read(columns), used
-    times = table.numbers(time) if table.is_numeric(time) else table.dates(time)
+    times = _dates_if_spelled(table.numbers(time)) if table.is_numeric(time) else table.dates(time)
     order = times.argsort(kind="stable")
     if (repeated := order[1:][times[order][1:] == times[order][:-1]]).size:
         raise InputError(
@@ -122,6 +122,17 @@ def _read(
     model.read(columns)  # so that a message counts rows in the file's order
     series = model.read({role: column[order] for role, column in columns.items()}, times[order])
     return series, used | {"time": table.find(time)}
+
+
+def _dates_if_spelled(numbers: Any) -> Any:
+    """As numbers, 20231231 and 20240101 would lie 8,870 apart."""
+    for spelling, unit in (("%Y%m%d", 10_000), ("%Y%m", 100)):
+        if ((numbers % 1 == 0) & (numbers > 1700 * unit) & (numbers < 2200 * unit)).all():
+            import pandas as pd
+
+            dates = pd.to_datetime(numbers.astype(int).astype(str), format=spelling, errors="coerce")
+            return numbers if dates.hasnans else dates.to_numpy()
+    return numbers
 
 
 def _varies(column: Any) -> bool:

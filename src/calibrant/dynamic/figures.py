@@ -40,7 +40,7 @@ def draw_constants(fit: "DynamicFit") -> Figure:
         mixture_names=fit.prior.mixture_names,
         num_cols=n_columns,
         title_fontsize=11,
-        figsize=(max(_WIDTH * n_columns / 3, 4.5), 0.2 + _ROW_HEIGHT * -(-len(constants) // n_columns)),
+        figsize=(_WIDTH, 0.2 + _ROW_HEIGHT * -(-len(constants) // n_columns)),
         **_FONTS,
     )
 

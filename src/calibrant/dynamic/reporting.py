@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _STATISTICS = ("mean", "sd", "q2.5", "q50", "q97.5", "rhat", "ess_bulk")
 _VERDICTS = {
-    "pass": "The run converged, and the checks found no fault with the model.",
+    "pass": "The run converged, and no check failed.",
     "fail": "A check failed, so do not rely on these estimates.",
     "inconclusive": "The checks could not tell whether these estimates are right.",
 }

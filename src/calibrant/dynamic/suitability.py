@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from calibrant.core.arrays import Floats
-from calibrant.core.errors import InputError
+from calibrant.core.errors import InputError, counted, listing
 from calibrant.core.findings import Finding
 from calibrant.core.rng import stream
 from calibrant.dynamic.prediction import resimulate
@@ -23,6 +23,7 @@ N_RESIMS = 200
 _MOST_SDS = 4.0
 _N_PRIOR_DRAWS = 4000
 _FEWEST_PAIRS = 20
+_OUTLIER_CHANCE = 1e-4
 _RESIMULATING, _DRAWING_PRIOR = 1001, 1002
 
 
@@ -51,17 +52,15 @@ def model_findings(fit: "DynamicFit") -> list[Finding]:
 def _poor_fit(fit: "DynamicFit", values: Floats, drawn: Floats) -> Iterator[Finding]:
     """At each draw, the data should be about as probable as a series that was simulated from that draw."""
     model, series = fit.observation, fit.series
-    shortfalls = np.array(
-        [
-            model.score(point, replace(series, responses=responses))[0] - model.score(point, series)[0]
-            for point, responses in zip(values, drawn, strict=True)
-        ]
+    resimulated = np.array(
+        [model.score(point, replace(series, responses=one))[0] for point, one in zip(values, drawn, strict=True)]
     )
+    shortfalls = resimulated - [model.score(point, series)[0] for point in values]
     totals = shortfalls.sum(axis=1)
     if not np.isfinite(totals).all():
         message = "The model's simulator gave observations that its density calls impossible."
         yield Finding("simulator-disagrees", "fail", message, "Make the two functions describe the same law.")
-    elif totals.mean() > _MOST_SDS * totals.std() > 0:
+    elif totals.min() > 0 and totals.mean() > _MOST_SDS * totals.std() > 0:
         distance, worst = float(totals.mean() / totals.std()), int(shortfalls.mean(axis=0).argmax())
         yield Finding(
             "poor-fit",
@@ -72,6 +71,23 @@ def _poor_fit(fit: "DynamicFit", values: Floats, drawn: Floats) -> Iterator[Find
             "for counts and StudentT for measurements.",
             value=distance,
             limit=_MOST_SDS,
+        )
+    else:
+        yield from _outliers(shortfalls.mean(axis=0), resimulated)
+
+
+def _outliers(surprises: Floats, resimulated: Floats) -> Iterator[Finding]:
+    """An inferred spread grows to cover an outlier, which hides it from the total but not from its own step."""
+    limit = max(np.log(len(surprises) / _OUTLIER_CHANCE), (resimulated.mean(axis=0) - resimulated).max())
+    if len(steps := np.flatnonzero(surprises > limit)):
+        yield Finding(
+            "outliers",
+            "warning",
+            f"The model cannot explain {counted(len(steps), 'step')} (counting from 0: {listing(steps)}).",
+            "Only NaN means missing, so look for codes such as -99. If the values are real, use a model with heavier "
+            "tails.",
+            value=float(surprises.max()),
+            limit=float(limit),
         )
 
 

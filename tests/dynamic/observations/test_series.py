@@ -73,6 +73,7 @@ def test_levels_match_however_they_are_typed(groups):
         (dyn.Normal(), pd.DataFrame({"value": ["1", "high"]}), None, "must be numbers"),
         (dyn.Normal(), [1, 2, 3], [0, 2, 2], "does not increase"),
         (dyn.Normal(), [1, 2], [0, np.nan], "time is missing"),
+        (dyn.Normal(), pd.DataFrame({"value": [1], "day": ["2020-01-01"]}), "day", "to_datetime"),
         (dyn.Normal(), [1, 2], 3, "does not increase"),
         (BY_GROUP, {"count": [1], "group": [3]}, None, "not among its levels"),
     ],

@@ -190,7 +190,8 @@ class Observation:
             return values
         sums = (values * design) @ (owners[:, None] == np.arange(len(links)))
         with np.errstate(over="ignore"):
-            return np.select([links == EXPONENTIAL, links == LOGISTIC], [np.exp(sums), 1 / (1 + np.exp(-sums))], sums)
+            linked = [np.exp(sums), 1 / (1 + np.exp(-sums))]
+        return np.asarray(np.select([links == EXPONENTIAL, links == LOGISTIC], linked, sums))
 
     # What a model supplies. ``own`` is (n, own parameter).
 

@@ -165,7 +165,7 @@ def _log_survival(time: float, pull: float) -> float:
             node = low * math.exp(span * (1 + _NODES[n]))
             power, factor, _ = _driftless(node)
             total += span * _NODE_WEIGHTS[n] * node * factor * math.exp(power - tilt * node - top)
-    return exponent + math.log(total) + _log_bessel(pull)
+    return float(exponent) + math.log(total) + _log_bessel(pull)
 
 
 @kernel(allocates=False)

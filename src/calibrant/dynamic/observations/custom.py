@@ -209,7 +209,7 @@ def _matrix(address: int, n_rows: int, width: int) -> Floats:
     if n_rows == 0:
         return np.empty((0, width))
     memory = (ctypes.c_double * (n_rows * width)).from_address(address)
-    return np.frombuffer(memory).reshape(n_rows, width)
+    return np.frombuffer(memoryview(memory)).reshape(n_rows, width)
 
 
 def _one_per_case(function: str, returned: ArrayLike, n_cases: int) -> Floats:

@@ -136,6 +136,8 @@ class Table:
             given, origin = (dates - dates[0]) / _DAY, str(dates[0])
         elif kind == "m":
             given = np.asarray(given) / _DAY
+        elif kind in "OUT" and isinstance(first := np.ravel(given)[0], str):
+            raise InputError(f"The times are text, such as {str(first)!r}. Parse dates with pandas.to_datetime.")
         numbers = self._finite("times", given)
         refuse_steps(np.isnan(numbers), "The time is missing", "Give every step a time.")
         refuse_steps(
