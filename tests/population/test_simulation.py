@@ -82,7 +82,10 @@ def test_an_empty_catalogue_has_the_likelihood_of_seeing_nothing():
     model = Model(TEMPLATE, GammaRates(1, 1))
     data = simulator_for(model, 0).observe({"rates": np.zeros(2)}, np.random.default_rng(0))
     assert data.n_objects == 0
-    assert Model(data, model.prior).log_likelihood({"rates": np.array([1.0, 2.0])}) == -3
+    assert (
+        Model(data, model.prior).log_likelihood({"rates": np.array([1.0, 3.0]), "fractions": np.array([0.25, 0.75])})
+        == -4
+    )
 
 
 def test_inferred_selections_and_responses_are_drawn_from_their_laws():
