@@ -5,6 +5,7 @@ import pytest
 
 import calibrant as cb
 from calibrant import population as pop
+from calibrant.population.engines import nuts
 from calibrant.population.engines.base import Settings
 from calibrant.population.infer import fit_model
 from tests.population.engines.experiments import BINS, PRIORS, Experiment
@@ -105,3 +106,13 @@ def test_resampled_laplace_draws_are_calibrated():
 
     assert calibrate("laplace", 500).passed
     assert calibrate("vb", 200).pvalues("width").min() < 1e-5
+
+
+@pytest.mark.slow
+def test_nuts_shortens_its_steps_after_a_divergence_unless_its_length_is_fixed(monkeypatch):
+    monkeypatch.setattr(nuts, "TARGET_ACCEPT", 0.2)
+    fit = pop.infer(catalogue(), engine="nuts", rng=0)
+    assert fit.diagnosis.passed
+    assert fit.details["target_accept"] == 0.99
+    with pytest.warns(cb.CalibrantWarning, match="diverged"):
+        assert pop.infer(catalogue(), engine="nuts", n_draws=1000, rng=0).details["target_accept"] == 0.2

@@ -11,20 +11,29 @@ from calibrant.samplers.chains import run_chains
 
 # A nearly empty bin has a long tail on one side and a steep wall on the other, which longer steps would hit.
 TARGET_ACCEPT = 0.9
+CAREFUL_TARGET_ACCEPT = 0.99
 
 
 def sample(model: Model, run: Run) -> Sampled:
-    """Warm up each chain on its own, and draw."""
-    settings, space = run.settings, Space.unconstrained(model, stream(run.seed))
+    """Draw. A run of no fixed length that diverges is made once more, with shorter steps."""
+    space = Space.unconstrained(model, stream(run.seed))
+    first = _attempt(space, run, TARGET_ACCEPT)
+    if run.settings.n_draws is None and first.draws.sample_stats["diverging"].any():
+        return _attempt(space, run, CAREFUL_TARGET_ACCEPT)
+    return first
+
+
+def _attempt(space: Space, run: Run, target_accept: float) -> Sampled:
+    settings = run.settings
     n_warmup = nuts.DEFAULT_N_WARMUP if settings.n_warmup is None else settings.n_warmup
 
     def warm_chain(index: int) -> nuts.NutsChain:
         rng = stream(run.seed, index)
-        return nuts.warm_chain(space.target(), space.start, space.variables, n_warmup, TARGET_ACCEPT, rng)
+        return nuts.warm_chain(space.target(), space.start, space.variables, n_warmup, target_accept, rng)
 
     chains = map_threads(warm_chain, range(settings.n_chains), run.n_jobs)
     extension = min(settings.max_extension, nuts.MAX_EXTENSION)
     draws, diagnosis = run_chains(
         chains, settings.draws_kept, max_extension=extension, n_jobs=run.n_jobs, progress=run.progress
     )
-    return Sampled(draws, diagnosis, {"n_warmup": n_warmup, "target_accept": TARGET_ACCEPT})
+    return Sampled(draws, diagnosis, {"n_warmup": n_warmup, "target_accept": target_accept})
