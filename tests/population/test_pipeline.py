@@ -93,6 +93,14 @@ def test_calibration_keeps_the_settings_and_says_what_it_cannot_show():
     assert any("cannot show that the stated errors are true" in found.message for found in result.findings)
 
 
+def test_a_response_too_large_to_keep_is_simulated_but_not_ranked():
+    tallies = np.repeat([[9, 0], [0, 9]], 700, axis=0)
+    fit = fitted(pop.Likelihoods.from_tallies(np.arange(1400) % 100 == 0, tallies, PAIR), n_draws=250)
+    result = calibrate_fit(fit, n_sims=2, **OPTIONS)
+    assert (result.n_sims, result.names[: result.n_parameters]) == (2, ("fractions[0]", "fractions[1]"))
+    assert "posterior=False" in calibrate_fit(fit, posterior=True).findings[0].advice
+
+
 PIPELINES = {
     "slopes and a selection": {"within": "slopes", "selection": pop.Selection(on_truth=lambda x: 0.1 + x**2)},
     "a cut with unequal errors": {"selection": CUT},

@@ -18,6 +18,7 @@ from calibrant.core.pipeline import Pipeline
 from calibrant.core.rng import RngLike
 from calibrant.population.bins import Bins, require_bins
 from calibrant.population.engines.base import Settings
+from calibrant.population.engines.gibbs import MAX_KEPT_RESPONSE
 from calibrant.population.infer import ENGINES, _with_shape, fit_model
 from calibrant.population.likelihoods import Likelihoods
 from calibrant.population.measurements.counts import CountMeasurements
@@ -154,7 +155,10 @@ def _from_prior(simulator: Simulator, settings: Settings) -> Pipeline:
 
     def simulate(rng: np.random.Generator) -> tuple[dict[str, Floats], Likelihoods]:
         truth = simulator.draw_truth(rng)
-        return truth, simulator.observe(truth, rng)
+        data = simulator.observe(truth, rng)
+        if _drops_response(simulator.model):
+            del truth["response"]
+        return truth, data
 
     analysis = _Analysis(simulator.model, settings)
     return Pipeline(simulate, analysis.fit, analysis.log_likelihood)
@@ -163,6 +167,9 @@ def _from_prior(simulator: Simulator, settings: Settings) -> Pipeline:
 def _from_posterior(simulator: Simulator, settings: Settings) -> Pipeline:
     """The posterior of the real data is the prior of the simulated ones (Säilynoja et al. 2025)."""
     simulator.require_feasible(simulator.n_objects)
+    if _drops_response(simulator.model):
+        reason = "The inferred response is too large for its draws to be kept, so the posterior cannot give a truth."
+        raise NoSimulatorError(reason, "Calibrate with posterior=False.")
     real, names = simulator.model, list(simulator.draw_truth(np.random.default_rng(0)))
 
     def simulate(rng: np.random.Generator) -> tuple[dict[str, Floats], Likelihoods]:
@@ -179,6 +186,11 @@ def _from_posterior(simulator: Simulator, settings: Settings) -> Pipeline:
         both = replace(real, selection=selection, expected_signal=2 * real.signal_scale)
     analysis = _Analysis(both, settings)
     return Pipeline(simulate, analysis.fit, analysis.log_likelihood)
+
+
+def _drops_response(model: Model) -> bool:
+    response = model.data.response_concentration
+    return response is not None and response.size > MAX_KEPT_RESPONSE
 
 
 def _together(real: Likelihoods, simulated: Likelihoods) -> Likelihoods:
