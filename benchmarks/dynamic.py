@@ -84,7 +84,7 @@ def coal_evidence(run: Run) -> Race:
     prior = dyn.JointPrior(rate=dyn.RandomWalk(sigma=cb.HalfNormal(0.2), initial=cb.Normal(-0.5, 1), bounds=(0, 8)))
 
     def ours():
-        return evidence(counts, prior, dyn.Poisson(), error=0.01 * np.log(10) / 3, rng=0)
+        return evidence(counts, prior, dyn.Poisson(), error=0.01 * np.log(10) / 2, rng=0)
 
     def theirs():
         study = bl.HyperStudy(silent=True)
@@ -98,7 +98,7 @@ def coal_evidence(run: Run) -> Race:
     (seconds, found), (their_seconds, their_value) = timed(ours, repeats=5), timed(theirs, repeats=5)
     assert abs(found.log10 - reference["bounded_walk"]["log10_evidence"]) < 0.01
     assert abs(their_value - reference["grid_models"]["hyper_study"]["log10_evidence"]) < 0.01
-    note = "0.01 is three of our standard errors; bayesloop computes the evidence alone, for its own walk on the rate"
+    note = "0.01 is two of our standard errors; bayesloop computes the evidence alone, for its own walk on the rate"
     return Race("Coal evidence, sigma inferred, to 0.01 in log10", seconds, their_seconds, "s", "bayesloop", 10, note)
 
 

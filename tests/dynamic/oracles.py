@@ -124,12 +124,17 @@ def enumerate_mixture(data, sd, sigma, p, concentration):
     return average(cases)
 
 
-def stable_grid(data, sd, alpha, sigma):
-    """A Levy flight from N(0, 1) with normal noise, on a grid: the log evidence and the mean path."""
+def stable_grid(data, sd, alpha, sigma, gaussian_share=0.0):
+    """A Levy flight from N(0, 1) with normal noise, on a grid: the log evidence and the mean path.
+
+    A share of the steps may be Gaussian instead, with sd ``sigma``.
+    """
     grid, width = np.linspace(-8, 8, 801, retstep=True)
     frequencies, weights = special.roots_legendre(2000)
     frequencies, weights = (frequencies + 1) * 8 / sigma, weights * 8 / sigma
-    density = np.cos(np.outer(grid + 8, frequencies)) @ (np.exp(-((sigma * frequencies) ** alpha)) * weights) / np.pi
+    characteristic = (1 - gaussian_share) * np.exp(-((sigma * frequencies) ** alpha))
+    characteristic += gaussian_share * np.exp(-((sigma * frequencies) ** 2) / 2)
+    density = np.cos(np.outer(grid + 8, frequencies)) @ (characteristic * weights) / np.pi
     steps = np.arange(len(grid))
     move, seen = width * density[np.abs(steps[:, None] - steps)], stats.norm.pdf(data[:, None], grid, sd)
     forward, backward = [width * stats.norm.pdf(grid) * seen[0]], [np.ones(len(grid))]

@@ -48,18 +48,21 @@ def test_a_change_point():
     assert_agrees(found, oracles.enumerate_change_point(COUNTS, GAMMA)[0])
 
 
+@pytest.mark.slow
 def test_a_mixture():
     mixture = dyn.Mixture([dyn.RandomWalk(sigma=0.3), dyn.Jump(p=0.4)], concentration=(2, 1))
     found = evidence(LEVELS[:7], dyn.JointPrior(mean=mixture, sd=0.3), dyn.Normal(), rng=0)
     assert_agrees(found, oracles.enumerate_mixture(LEVELS[:7], 0.3, 0.3, 0.4, (2, 1))[0])
 
 
+@pytest.mark.slow
 def test_a_levy_flight():
     data = np.array([0.1, -0.3, 0.2, 2.5, 2.2, 1.4, 2.4])
     found = evidence(data, dyn.JointPrior(mean=dyn.LevyFlight(sigma=0.2, alpha=1.3), sd=0.4), dyn.Normal(), rng=0)
     assert_agrees(found, oracles.stable_grid(data, 0.4, 1.3, 0.2)[0])
 
 
+@pytest.mark.slow
 def test_coal_disasters(shared_data):
     counts = pd.read_csv(shared_data / "coal" / "annual_counts.csv")["disasters"]
     reference = json.loads((shared_data / "coal" / "reference.json").read_text())

@@ -114,6 +114,23 @@ def test_a_levy_flight_matches_a_grid(alpha):
     assert worst_z(paths, oracles.stable_grid(data, 0.4, alpha, 0.25)[1]) > Z_LIMIT
 
 
+def test_a_mixture_with_a_levy_flight_matches_a_grid():
+    data = np.array([0.1, -0.3, 0.2, 1.5, 1.2, 0.4, 1.4])
+    mixture = dyn.Mixture([dyn.RandomWalk(sigma=0.2), dyn.LevyFlight(sigma=0.2, alpha=1)], weights=[0.8, 0.2])
+    paths = posterior(data, dyn.JointPrior(mean=mixture, sd=0.4), dyn.Normal(), None, 3000).draws["mean"]
+    assert worst_z(paths, oracles.stable_grid(data, 0.4, 1, 0.2, 0.8)[1]) < Z_LIMIT
+    assert worst_z(paths, oracles.stable_grid(data, 0.4, 1, 0.2, 0.5)[1]) > Z_LIMIT
+
+
+def test_two_processes_at_once_match_the_closed_form():
+    model = dyn.Normal(depends={"mean": dyn.Covariates(["a"])})
+    laws = [GAUSSIAN[case][0] for case in ("process", "kernel algebra")]
+    prior = dyn.JointPrior(dict(zip(model.parameters, laws, strict=False)), sd=0.4)
+    draws = posterior({"value": LEVELS, "a": np.ones(10)}, prior, model, TIMES, 750).draws
+    exact = oracles.condition(1.0, GAUSSIAN["process"][2] + GAUSSIAN["kernel algebra"][2], LEVELS, 0.4)[:2]
+    assert gaussian_z(sum(draws[name] for name in model.parameters[:2]), *exact) < Z_LIMIT
+
+
 @pytest.mark.parametrize("initial", [cb.Uniform(-1, 0.2), cb.StudentT(3, 1, 0.5), 1 - cb.Gamma(2, 2)])
 def test_a_first_state_keeps_its_own_law(initial):
     prior = dyn.JointPrior(mean=dyn.RandomWalk(sigma=0.5, initial=initial), sd=0.5)

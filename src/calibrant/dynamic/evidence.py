@@ -20,12 +20,12 @@ from calibrant.core.errors import CalibrantWarning, InputError
 from calibrant.core.rng import RngLike, as_seed
 from calibrant.core.threads import map_threads
 from calibrant.dynamic.engine.chain import PathChain
-from calibrant.dynamic.engine.warmup import warmed_chains, without_hypers
+from calibrant.dynamic.engine.warmup import DEFAULT_N_WARMUP, warmed_chains, without_hypers
 from calibrant.dynamic.observations.base import Observation
 from calibrant.dynamic.prior import JointPrior, read_series
 from calibrant.dynamic.transition import as_hyper
 
-_N_CHAINS, _N_PILOT_DRAWS = 4, 150
+_N_CHAINS, _SHORTEST_WARMUP, _N_PILOT_DRAWS = 4, 60, 100
 _AXIS = StudentT(4, 0, 0.9)
 _FIRST_BATCH = 200
 _MOST_STEP_UPDATES = 3 * 10**7  # the budget, in steps of the series
@@ -78,7 +78,8 @@ def evidence(
         raise InputError(f"error must be a positive number, not {error!r}.")
     series = read_series(data, prior, model, times)
     with model.running():
-        chains = warmed_chains(series, prior, model, _N_CHAINS, as_seed(rng), n_jobs=n_jobs)
+        n_warmup = min(_SHORTEST_WARMUP + len(series) // 5, DEFAULT_N_WARMUP)  # a rough proposal is enough
+        chains = warmed_chains(series, prior, model, _N_CHAINS, as_seed(rng), n_warmup, n_jobs)
         log_weights = _weigh(chains, error, n_jobs)
     n_effective = _effective(log_weights)
     log = float(np.logaddexp.reduce(log_weights) - math.log(len(log_weights)))

@@ -26,7 +26,7 @@ from calibrant.report.progress import Advance, no_progress
 DEFAULT_N_WARMUP = 200
 
 _STAGES = (0.06, 0.09, 0.15, 0.25, 0.3, 0.15)  # the sites are refitted after each but the last
-_ROUNDS_IN_A_STAGE = 4
+_STEPS_FOR_A_ROUND, _FEWEST_SITE_DRAWS = 50, 12  # a stage has rounds, each with a draw from every chain for the sites
 _ACCEPTANCE_OF_PATHS, _ACCEPTANCE_OF_STEPS, _ACCEPTANCE_OF_BLOCKS = 0.8, 0.3, 0.6
 _CREDIT_FOR_EDGES = 0.72
 _BLOCK_PASSES = 3.0
@@ -183,7 +183,7 @@ def without_hypers(tuning: Tuning) -> Tuning:
 def _adapt(chains: Sequence[PathChain], n_warmup: int, n_jobs: int, progress: Advance) -> None:
     sampler = chains[0].sampler
     model, done = sampler.layout.model, 0
-    n_rounds = max(_ROUNDS_IN_A_STAGE, -(-12 // len(chains)))
+    n_rounds = max(n_warmup // _STEPS_FOR_A_ROUND, -(-_FEWEST_SITE_DRAWS // len(chains)))
     ends = np.cumsum(np.repeat(_STAGES, n_rounds)).reshape(-1, n_rounds) * n_warmup / n_rounds
     for stage, round_ends in enumerate(np.round(ends).astype(int).tolist()):
         sums, hypers, total, last = SiteSums(sampler.sites.nudges), [], 0.0, stage == len(_STAGES) - 1
