@@ -26,7 +26,8 @@ def test_a_trained_network_is_judged_from_its_own_output(monkeypatch):
     workflow.fit_offline(simulate(20_000), epochs=8, batch_size=128, verbose=0)
 
     def judge(simulated):
-        return cb.sbc_from_draws(workflow.sample(conditions=simulated, num_samples=99), simulated, 0.001, rng=0)
+        draws = workflow.sample(conditions=simulated, num_samples=99)
+        return cb.sbc_from_draws(draws, {name: simulated[name] for name in draws}, alpha=0.001, rng=0)
 
     # An exact network would fail once in 1,000 runs.
     trained = judge(simulate(200))

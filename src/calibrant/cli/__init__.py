@@ -1,16 +1,13 @@
 """The ``calibrant`` command. Each subcommand is a module whose ``command`` imports what is heavy only when it runs."""
 
-import importlib
-import importlib.util
 from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
+from calibrant.cli import check, dynamic, population, sbc
 from calibrant.cli.shared import GuardedGroup
 from calibrant.core.version import __version__
-
-COMMANDS = ("check", "sbc", "population", "dynamic")
 
 app = typer.Typer(
     name="calibrant",
@@ -21,9 +18,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _name in COMMANDS:
-    if importlib.util.find_spec(f"calibrant.cli.{_name}"):
-        app.command(_name)(importlib.import_module(f"calibrant.cli.{_name}").command)
+app.command("check")(check.command)
+app.command("sbc")(sbc.command)
+app.command("population")(population.command)
+app.command("dynamic")(dynamic.command)
 
 
 def _show_version(asked: bool) -> None:
