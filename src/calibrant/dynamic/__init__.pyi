@@ -1,5 +1,7 @@
 from .calibration import DynamicCalibration as DynamicCalibration
 from .defaults import default_prior as default_prior
+from .evidence import Evidence as Evidence
+from .filtering import Filtered as Filtered
 from .fit import DynamicFit as DynamicFit
 from .infer import infer as infer
 from .many import DynamicFits as DynamicFits
