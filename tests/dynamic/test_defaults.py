@@ -29,7 +29,7 @@ def test_every_default_prior_suits_its_model(model, data, transition):
 
 
 @pytest.mark.parametrize("transition", TRANSITIONS[:-1])
-@given(st.integers(-9, 9), st.integers(-3, 6))
+@given(st.integers(-9, 9), st.integers(-1, 6))
 def test_the_prior_does_not_depend_on_units(transition, value_power, time_power):
     def wandering(unit, tick):
         series = dyn.Normal().read((1e5 + NOISE) * unit, times=np.arange(40) * tick)
@@ -46,6 +46,7 @@ def test_the_prior_does_not_depend_on_units(transition, value_power, time_power)
         (dyn.Normal(), [2, 2, 2], {}, "no spread"),
         (dyn.Normal(), [2, np.nan], {}, "at least 2"),
         (dyn.Normal(), NOISE, {"vary": ["means"]}, "Did you mean 'mean'"),
+        (dyn.Normal(), dyn.Normal().read(NOISE, np.arange(40) / 1000), {"transition": "jump"}, "smaller unit"),
         (dyn.StochasticVolatility(), 100 + NOISE, {}, "log prices"),
         (dyn.RacingDiffusion(), [[0.5, 1]], {}, "Write a JointPrior"),
     ],

@@ -69,6 +69,11 @@ def _transition(kind: str, centre: float, spread: float, bounds: tuple[float, fl
     if kind == "smooth":
         kernel = Matern(length=LogNormal(log_middle + log_width, log_width), scale=Exponential(_short(1 / spread)))
         return GaussianProcess(kernel=kernel, mean=level, bounds=bounds)
+    if kind == "jump" and duration < 0.5:
+        raise InputError(
+            f"The series lasts {duration:g} units of time (days, for dates), so a jump's probability in one unit "
+            "would round to 1. Give the times as numbers in a smaller unit."
+        )
     if kind == "jump":  # -log(1 - p) is then exponential, with two jumps expected
         return Jump(p=Beta(1, _short(duration / 2)), initial=level, bounds=bounds)
     return ChangePoint(initial=level, bounds=bounds)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _WIDTH, _ROW_HEIGHT = 9.0, 2.6
 _FONTS: dict[str, Any] = {"label_fontsize": 10, "tick_fontsize": 9}
+_FEWEST_PAST = 120
 _MOST_WIGGLES = 400  # more points than this in a line are a solid block
 
 
@@ -61,6 +62,9 @@ def draw_resimulation(fit: "DynamicFit", response: str) -> Figure:
     """One response over its resimulations, step by step or as a running mean."""
     resimulated, observed = _resimulated_and_observed(fit, response)
     window, times = _window(fit, response, observed), _times(fit)
+    label = literal(response)
+    if window > 1 and fit.observation.name == "StochasticVolatility":  # signs would average the volatility away
+        resimulated, observed, label = np.abs(resimulated), np.abs(observed), f"|{label}|"
     if window > 1:  # the first means are of fewer steps, and their noise would set the scale
         resimulated, observed = (smooth(both, "sma", window)[..., window - 1 :] for both in (resimulated, observed))
     figure = plot_posterior_resimulation(
@@ -73,7 +77,7 @@ def draw_resimulation(fit: "DynamicFit", response: str) -> Figure:
         **_FONTS,
     )
     if window > 1:
-        figure.axes[0].set_ylabel(f"{literal(response)}, mean of {window} steps")
+        figure.axes[0].set_ylabel(f"{label}, mean of {window} steps")
     if times is None:
         figure.axes[0].set_xlabel("Step")
     return _untitled(figure)
@@ -89,16 +93,16 @@ def draw_distribution(fit: "DynamicFit", response: str) -> Figure:
 
 
 def draw_forecast(fit: "DynamicFit", forecast: Forecast) -> Figure:
-    """Each varying parameter and each response, through the fitted steps and beyond."""
-    n_past = len(fit.series)
-    axis = parts.time_axis(np.concatenate([fit.times, forecast.times]), n_past + len(forecast.times))
+    """Each varying parameter and each response, through the latest fitted steps and beyond."""
+    n_past = min(len(fit.series), max(_FEWEST_PAST, 5 * len(forecast.times)))
+    axis = parts.time_axis(np.concatenate([fit.times[-n_past:], forecast.times]), n_past + len(forecast.times))
     past, future = axis.positions[:n_past], axis.positions[n_past:]
     figure, panels = panel_grid(len(forecast.draws), 1, panel_size=(_WIDTH, _ROW_HEIGHT))
     for panel, name in zip(panels, forecast.draws, strict=True):
         if name in fit.draws:
-            parts.draw_summary(panel, past, fit.draws.pooled(name), np.median, "95ci", BASE_COLOR, 0.3)
+            parts.draw_summary(panel, past, fit.draws.pooled(name)[:, -n_past:], np.median, "95ci", BASE_COLOR, 0.3)
         else:
-            observed = fit.series.responses[:, fit.observation.responses.index(name)]
+            observed = fit.series.responses[-n_past:, fit.observation.responses.index(name)]
             panel.plot(past, observed, ".", color="black", markersize=4, label="Observed")
         ahead = forecast.draws.pooled(name)
         parts.draw_summary(panel, future, ahead, np.median, "95ci", ALERT_COLOR, 0.3, " of the forecast")
@@ -117,8 +121,8 @@ def _resimulated_and_observed(fit: "DynamicFit", response: str) -> tuple[Array, 
 
 
 def _window(fit: "DynamicFit", response: str, observed: Array) -> int:
-    """A long series, or one of two values, is legible only as a running mean. Angles and returns have none."""
-    if response == "angle" or fit.observation.name == "StochasticVolatility":
+    """A long series, or one of two values, is legible only as a running mean. Angles have none."""
+    if response == "angle":
         return 1
     if len(np.unique(observed[~np.isnan(observed)])) <= 2:
         return max(observed.size // 15, 1)

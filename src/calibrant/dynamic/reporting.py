@@ -53,7 +53,7 @@ class Analysis(Judged):
             numbers = {"log_evidence": [self.evidence.log], "error": [self.evidence.error]}
             tables.append(Table("evidence", "Evidence", numbers, "Natural logarithms. The higher is the better model."))
         if self.forecast:
-            about = "The fitted steps and the forecast: the median and the central 95%."
+            about = "The latest steps and the forecast: the median and the central 95%."
             pictures.append(Picture("forecast", "Forecast", about, partial(_draw, "forecast", self.fit, self.forecast)))
             tables.append(Table("forecast", "Forecast", _dated(self.forecast.columns())))
         if self.calibration:

@@ -39,6 +39,7 @@ def custom_model(
     responses: str | Sequence[str] = "value",
     context: str | Sequence[str] = (),
     depends: Mapping[str, Condition | Covariates] | None = None,
+    columns: Mapping[str, str] | None = None,
 ) -> "CustomModel":
     """An observation model from your own functions. Both take keywords, each a 1-D array with an entry per case.
 
@@ -52,6 +53,7 @@ def custom_model(
         responses: The names of the observed columns.
         context: The names of columns that are given rather than modelled.
         depends: For each parameter that depends on other columns, a ``Condition`` or ``Covariates``.
+        columns: Your table's names for the responses and the context, where they differ.
     """
     ranges = parameters if isinstance(parameters, Mapping) else dict.fromkeys(_names(parameters))
     limits = {name: bounds or (None, None) for name, bounds in ranges.items()}
@@ -69,6 +71,7 @@ def custom_model(
         simulator=simulate,
         density=log_density,
         depends=depends or {},
+        columns=columns or {},
     )
 
 
