@@ -45,9 +45,3 @@ def test_values_that_the_cut_would_have_dropped_fail():
 def test_counts_that_only_the_pseudocounts_explain_are_reported():
     (finding,) = Likelihoods.from_tallies([5, 5, 2], [[9, 1], [1, 9], [0, 0]], BINS).findings
     assert (finding.code, "2 events" in finding.message) == ("untallied-channels", True)
-
-
-def test_an_exposure_beside_a_background_must_act_on_the_truth():
-    data = Likelihoods.from_counts([5, 5], np.eye(2), BINS, background=1)
-    assert data.findings_at(FRACTIONS, Selection(on_truth=3)) == ()
-    assert data.findings_at(FRACTIONS, Selection(on_measurement=3))[0].code == "selection-with-background"

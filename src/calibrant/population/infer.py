@@ -11,6 +11,7 @@ from calibrant.core.rng import RngLike, as_seed
 from calibrant.core.threads import n_workers
 from calibrant.population.engines.base import Engine, Run, Settings
 from calibrant.population.fit import PopulationFit
+from calibrant.population.flat import require_bounded
 from calibrant.population.likelihoods import Likelihoods
 from calibrant.population.model import WITHIN, Model, checked_model, choose_within
 from calibrant.population.priors.base import Prior
@@ -69,7 +70,7 @@ def infer(
         None if n_draws is None else require_count("n_draws", n_draws),
         None if n_warmup is None else require_count("n_warmup", n_warmup, most=10**7),
     )
-    model, reason, findings = _with_shape(checked_model(data, prior, selection), within, engine)
+    model, reason, findings = choose_shape(checked_model(data, prior, selection), within, engine)
     with progress_bar("Sampling", 0, progress) as advance:
         fit = fit_model(model, settings, rng, n_jobs=n_jobs, progress=advance)
     fit = replace(fit, within_reason=reason, diagnosis=fit.diagnosis.with_findings(findings))
@@ -118,7 +119,7 @@ def _engine(name: str) -> Engine:
     return cast(Engine, importlib.import_module(f"calibrant.population.engines.{name}"))
 
 
-def _with_shape(flat: Model, within: str, engine: str) -> tuple[Model, str, list[Finding]]:
+def choose_shape(flat: Model, within: str, engine: str) -> tuple[Model, str, list[Finding]]:
     """The model with or without slopes, the reason, and a finding if they matter but cannot be had."""
     if within == "slopes" and not flat.data.resolves_cells:
         raise InputError("This input has one likelihood per bin, so it cannot show slopes. Use within='auto'.")
@@ -140,6 +141,8 @@ def _require_feasible(model: Model, settings: Settings) -> None:
             f"Weights count identical objects, but those of rows {listing(fractional)} are not whole numbers. "
             "For survey weights, give infer a Selection, or use bootstrap."
         )
+    if not model.has_rates:
+        require_bounded(model)
     size = bins.n_bins * (1 + bins.n_dims * model.slopes)
     if size > MAX_PARAMETERS and settings.engine != "gibbs":
         raise InputError(

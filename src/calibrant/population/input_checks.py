@@ -120,16 +120,3 @@ def outside_cut(data: "Likelihoods", selection: Selection | None) -> list[Findin
         return []
     message = f"The cut would have dropped {counted(len(rows), 'row')} of the catalogue: {listing(rows)}."
     return [Finding("outside-cut", "fail", message, "Apply the cut to the catalogue, or correct its limits.")]
-
-
-def unscaled_signal(data: "Likelihoods", detection: Detection | None) -> list[Finding]:
-    """A finding if a selection on the measurement leaves the signal out of scale with the background."""
-    if detection is None or data.background is None:
-        return []
-    if np.all(detection.on_measurement == 1) and (detection.beta is None or detection.beta_on_truth):
-        return []
-    message = (
-        "A selection on the measurement does not scale the response, so the signal is wrong against the background."
-    )
-    advice = "Give an exposure or efficiency as on_truth, and leave the channels that were cut out of the response."
-    return [Finding("selection-with-background", "fail", message, advice)]

@@ -335,7 +335,6 @@ class Likelihoods:
             *input_checks.noisy_samples(self, fractions, detection),
             *input_checks.noisy_injections(self, fractions, detection),
             *input_checks.outside_cut(self, selection),
-            *input_checks.unscaled_signal(self, detection),
         )
 
     def blocks(self, cells: bool = False) -> Iterator[Block]:

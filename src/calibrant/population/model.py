@@ -99,9 +99,8 @@ class Model:
     def exposure(self) -> Floats:
         """The known part of each column's chance of detection: all but an inferred selection or response."""
         known = self.detection.on_truth * self.detection.on_measurement
-        if self.data.efficiency is None or self.data.response_concentration is not None:
-            return known
-        return known * np.repeat(self.data.efficiency, self.n_cells)
+        efficiency = self.data.efficiency_on(self.slopes)
+        return known if efficiency is None or self.data.response_concentration is not None else known * efficiency
 
     def blocks(self) -> Iterator[Block]:
         """The rows L_i, which include a known selection on the truth."""
@@ -194,8 +193,15 @@ def checked_model(data: Likelihoods, prior: Prior | None, selection: Selection |
     model = Model(data, prior or Dirichlet(), selection and selection.on(data.bins))
     if data.bins.n_bins == 1 and not isinstance(model.prior, GammaRates):
         raise InputError("A single bin holds the whole population. Use at least 2 bins, or GammaRates for its rate.")
-    if not model.exposure.any():
-        raise InputError("The selection is zero in every bin, so nothing could have been detected.")
+    detection = model.detection
+    on_measurement = np.any(detection.on_measurement != 1) or (
+        detection.beta is not None and not detection.beta_on_truth
+    )
+    if data.background is not None and on_measurement:
+        raise InputError(
+            "A selection on the measurement does not scale the response, so the signal would be wrong against the "
+            "background. Give an exposure or efficiency as on_truth, and leave cut channels out of the response."
+        )
     return model
 
 

@@ -19,7 +19,7 @@ from calibrant.core.rng import RngLike
 from calibrant.population.bins import Bins, require_bins
 from calibrant.population.engines.base import Settings
 from calibrant.population.engines.gibbs import MAX_KEPT_RESPONSE
-from calibrant.population.infer import ENGINES, _with_shape, fit_model
+from calibrant.population.infer import ENGINES, choose_shape, fit_model
 from calibrant.population.likelihoods import Likelihoods
 from calibrant.population.measurements.counts import CountMeasurements
 from calibrant.population.measurements.joined import JoinedMeasurements
@@ -105,7 +105,7 @@ def pipeline(
     lengths = {"n_chains": n_chains, "n_draws": n_draws, "n_warmup": n_warmup}
     counts = {name: require_count(name, length) for name, length in lengths.items() if length is not None}
     flat = replace(checked_model(template, prior, selection), expected_signal=float(n_objects))
-    slopes = _with_shape(_at_full_size(simulator_for(flat, n_objects)), within, engine)[0].slopes
+    slopes = choose_shape(_at_full_size(simulator_for(flat, n_objects)), within, engine)[0].slopes
     simulator = simulator_for(replace(flat, slopes=slopes), n_objects)
     return _from_prior(simulator, Settings(engine, n_kept=SIMULATED_DRAWS, **counts))
 

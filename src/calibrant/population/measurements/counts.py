@@ -68,11 +68,7 @@ def count_measurements(
         )
     matrix = columns.average(matrix)
     expected = _checked_background(background, observed, matrix)
-    measured = CountMeasurements(observed, matrix, expected, None, columns.resolve_cells)
-    efficiency = matrix.sum(axis=0).reshape(columns.bins.n_bins, -1)
-    if not np.allclose(efficiency, efficiency[:, :1], rtol=1e-4, atol=0):  # a model has one efficiency per bin
-        measured = CountMeasurements(observed, measured.averaged(matrix, columns.bins, cells=False), expected)
-    return measured, observed
+    return CountMeasurements(observed, matrix, expected, None, columns.resolve_cells), observed
 
 
 def tally_measurements(
