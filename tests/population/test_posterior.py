@@ -72,12 +72,14 @@ def test_recentring_moves_the_coordinates_and_not_the_population():
         np.testing.assert_allclose(centred.variables(moved)[name], draws)
 
 
-def test_the_stand_in_errs_only_in_the_third_order():
+def test_the_stand_in_has_the_tables_gradient_and_curvature():
     rng = np.random.default_rng(0)
     model = Model(pop.Likelihoods.from_gaussian(rng.beta(2, 3, 5000), 0.1, pop.Bins.linear(0, 1, 10)), pop.Dirichlet())
     x, direction, work = rng.uniform(200, 800, 10), rng.standard_normal(10), np.zeros(64)
     stand_in = compress(model.tiles, group_rows(model.tiles, x, model.exposure, 16, rng), x, 0.0).table
     exact = exact_table(model.tiles, 10)
-    at, near, far = (stand_in.value(y, work) - exact.value(y, work) for y in (x + s * direction for s in (0, 10, 20)))
+    errors = [stand_in.value(x + s * direction, work) - exact.value(x + s * direction, work) for s in (-2, 0, 2)]
+    below, at, above = (exact.value(x + s * direction, work) for s in (-2, 0, 2))
     assert np.count_nonzero(stand_in.rows.weights) <= 16
-    assert (far - at) / (near - at) == pytest.approx(8, rel=0.15)
+    assert abs(errors[2] - errors[0]) < 1e-4 * abs(above - below)
+    assert abs(np.diff(errors, 2)[0]) < 1e-4 * abs(above - 2 * at + below)

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+
+import calibrant as cb
+from benchmarks.catalogues import catalogue
+from calibrant import population as pop
+from calibrant.population.model import choose_within
+
+BINS = pop.Bins.linear(0, 1, 4)
+SMALL = pop.Likelihoods.from_gaussian(np.linspace(0.05, 0.95, 40), 0.2, BINS)
+LARGE = catalogue(2000, 6, np.random.default_rng(0))
+
+
+def test_the_choices_are_recorded_with_their_reasons():
+    small, large = pop.infer(SMALL, rng=0), pop.infer(LARGE, rng=0)
+    assert (small.engine, small.within, large.engine, large.within) == ("gibbs", "flat", "hmc", "slopes")
+    assert "small" in small.engine_reason
+    assert "could bias" in large.within_reason
+    assert large.draws["fractions"].shape == large.draws["slopes"].shape == (4, 1000, 6)
+    np.testing.assert_allclose(large.draws["fractions"].sum(axis=-1), 1)
+
+
+def test_the_choice_of_slopes_ignores_the_measured_values():
+    errors = np.random.default_rng(0).uniform(0.05, 0.2, 500)
+    choices = {choose_within(pop.Likelihoods.from_gaussian(np.full(500, at), errors, BINS)) for at in (0.0, 0.3, 0.9)}
+    assert len(choices) == 1
+
+
+def test_the_recorded_seed_repeats_a_fit():
+    first = pop.infer(LARGE)
+    np.testing.assert_array_equal(pop.infer(LARGE, rng=first.seed).draws["slopes"], first.draws["slopes"])
+
+
+def test_an_engine_that_cannot_take_slopes_says_so():
+    with pytest.raises(cb.InputError, match=r"cannot take slopes.*engine='hmc'"):
+        pop.infer(LARGE, engine="gibbs", within="slopes")
+    with pytest.warns(cb.CalibrantWarning, match="cannot take slopes"):
+        fit = pop.infer(LARGE, engine="gibbs", rng=0)
+    assert fit.within == "flat"
+    assert "flat-bins" in [finding.code for finding in fit.findings]
+
+
+def test_a_run_that_is_too_short_warns_and_does_not_pass():
+    with pytest.warns(cb.CalibrantWarning, match="ESS"):
+        fit = pop.infer(LARGE, n_draws=20, rng=0)
+    with pytest.raises(cb.CheckError):
+        fit.check(strict=True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"data": np.ones((3, 4))}, "must be Likelihoods"),
+        ({"prior": 1.0}, "population prior"),
+        ({"selection": [1, 1, 1, 0.5]}, "to say which"),
+        ({"engine": "nut"}, "Did you mean 'nuts'"),
+        ({"within": "slope"}, "Did you mean 'slopes'"),
+        ({"n_draws": 0}, "n_draws must be"),
+        ({"n_draws": 10**12}, "smaller n_draws"),
+        ({"rng": -1}, "rng must be"),
+        ({"data": pop.Likelihoods.from_gaussian([0.5], 0.1, BINS, weights=[0.5])}, "bootstrap"),
+        ({"data": pop.Likelihoods.from_gaussian([0.5], 0.1, pop.Bins.linear(0, 1, 1))}, "single bin"),
+        ({"data": pop.Likelihoods.from_table(np.eye(4), BINS), "within": "slopes"}, "cannot show slopes"),
+        (
+            {
+                "data": pop.Likelihoods.from_counts([1, 2, 3, 4], np.eye(4), BINS, background=1.0),
+                "selection": pop.Selection(on_measurement=3.0),
+            },
+            "wrong against the background",
+        ),
+        ({"selection": pop.Selection(on_measurement=[0, 1, 1, 1])}, "no bound"),
+        (
+            {"data": pop.Likelihoods.from_table(np.eye(4), BINS), "selection": pop.Selection(on_truth=[0, 1, 1, 1])},
+            "selection is zero wherever 1 object",
+        ),
+    ],
+)
+def test_bad_arguments_are_named(arguments, words):
+    with pytest.raises(cb.InputError, match=words):
+        pop.infer(**{"data": SMALL, **arguments})
