@@ -305,7 +305,9 @@ def _table(rows: list[Any], width: int) -> Ints:
 
 def _law_row(law: Distribution, free: bool) -> Floats:
     """A distribution, and the Gaussian that has the same central 68%."""
-    low, high = (unconstrain(law.packed, end) if free else end for end in law.quantile(_ONE_SD).tolist())
+    with np.errstate(divide="ignore", over="ignore"):
+        ends = law.quantile(_ONE_SD).tolist()
+    low, high = (unconstrain(law.packed, end) if free else end for end in ends)
     if not math.isfinite(high - low):  # so much mass lies at an edge that a quantile rounds to it
         low, high = np.clip(np.nan_to_num([low, high]), -30, 30) + np.array([-1, 1]) * np.sign(law.packed[4])
     mean, sd = law.packed[3:5] if isinstance(law, Normal) and not free else ((low + high) / 2, (high - low) / 2)

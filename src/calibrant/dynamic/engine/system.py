@@ -5,6 +5,7 @@ variate out of it is a rank-one update, so nothing is inverted, and a step witho
 """
 
 import math
+from typing import cast
 
 import numpy as np
 
@@ -47,7 +48,7 @@ from calibrant.dynamic.engine.records import (
 from calibrant.dynamic.recursion import Form, Work, recurse, sandwich
 
 # What becomes of the labels when the hyperparameters change.
-KEEP, CARRY, REDRAW = np.arange(3)
+KEEP, CARRY, REDRAW = cast(list[int], np.arange(3))  # not literals, for the reason given at YES
 
 
 @kernel(allocates=False)
