@@ -39,7 +39,7 @@ def numpyro(run):
             sample("y", distributions.Normal(mu + tau * sample("z", distributions.Normal()), errors), obs=y)
 
     data = {"errors": ERRORS, "y": EFFECTS}
-    # Vectorised chains compile once a simulation, where sequential ones would compile once a chain.
+    # On one core, simuk is no slower with vectorised chains than with sequential ones.
     settings = {"num_chains": N_CHAINS, "num_samples": N_DRAWS, "num_warmup": N_WARMUP, "chain_method": "vectorized"}
     return race(
         run,
