@@ -4,6 +4,7 @@ import pytest
 
 import calibrant as cb
 from calibrant import dynamic as dyn
+from calibrant.dynamic.posterior import sample_posterior
 
 PRIOR = dyn.JointPrior(rate=dyn.RandomWalk(initial=cb.Normal(2, 2), bounds=(0, None)))
 RATES, LENGTHS = {"north": 3, "south": 60, "west": 400}, [5, 14, 9]
@@ -42,6 +43,22 @@ def test_fits_save_together_under_labels_of_several_columns(tmp_path):
     loaded = cb.load(fits.save(tmp_path / "fits.nc"))
     assert list(loaded) == [("north", 7)]
     assert loaded.to_json() == fits.to_json()
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_ctrl_c_keeps_the_series_that_are_done(fits, monkeypatch, tmp_path, n_jobs):
+    def stopped_at_the_shortest(series, *arguments, **options):
+        if len(series) == min(LENGTHS):
+            raise KeyboardInterrupt
+        return sample_posterior(series, *arguments, **options)
+
+    monkeypatch.setattr("calibrant.dynamic.many.sample_posterior", stopped_at_the_shortest)
+    with pytest.warns(cb.CalibrantWarning, match="interrupted after 2 of 3"):
+        done = cb.load(fitted(n_jobs=n_jobs).save(tmp_path / "done.nc"))
+    assert (list(done), done.unfinished, done.verdict) == (["south", "west"], ("north",), "inconclusive")
+    np.testing.assert_array_equal(done["west"].draws["rate"], fits["west"].draws["rate"])
+    with pytest.raises(KeyboardInterrupt):
+        fitted(TABLE.query("site == 'north'"))
 
 
 def test_a_series_that_cannot_be_fitted_costs_no_other():

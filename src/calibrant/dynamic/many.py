@@ -40,18 +40,24 @@ class DynamicFits(Judged, Mapping[Any, DynamicFit]):
         labels: The series that were fitted, in the table's order.
         fits: Their fits.
         failures: A finding for each series that could not be fitted.
+        unfinished: The series that Ctrl-C left unfitted.
         seed: Passing this as ``rng`` repeats the fits.
     """
 
     labels: tuple[Any, ...]
     fits: tuple[DynamicFit, ...]
     failures: tuple[Finding, ...]
+    unfinished: tuple[Any, ...] = ()
     seed: int
 
     @cached_property
     def findings(self) -> Sequence[Finding]:
         """The findings of every fit's ``check``, each with its series."""
         own = [_in_series(label, finding) for label, fit in self.items() for finding in fit.findings]
+        if self.unfinished:
+            message = f"The run was interrupted before it had fitted {listing(self.unfinished)}."
+            advice = f"Fit the series in the result's unfinished, with rng={self.seed}."
+            own.append(Finding("interrupted", "inconclusive", message, advice))
         return worst_first([*self.failures, *own])
 
     def summary(self) -> "pd.DataFrame":
@@ -80,9 +86,10 @@ class DynamicFits(Judged, Mapping[Any, DynamicFit]):
             replace(pictures(self[label])[0], key=f"series-{number}", title=f"Series {label}")
             for number, label in enumerate(self.labels[:_MOST_PICTURED], start=1)
         ]
+        n_series = len(self) + len(self.failures) + len(self.unfinished)
         return Document(
             "Time-varying parameters",
-            f"{verdicts.count('pass'):,} of {len(self) + len(self.failures):,} series passed their checks.",
+            f"{verdicts.count('pass'):,} of {n_series:,} series passed their checks.",
             self.findings,
             shown,
             [
@@ -131,6 +138,7 @@ def infer_many(
     """Fit each series of a long table on its own. They share a prior, but no parameters.
 
     A series' draws depend on the seed and its label, and not on the other series or on ``n_jobs``.
+    Ctrl-C returns the series that are done.
 
     Args:
         table: A row per step, with the model's columns.
@@ -147,33 +155,48 @@ def infer_many(
     """
     seed, everything = as_seed(rng), _split(table, prior, model, [by] if isinstance(by, str) else list(by), times)
 
-    def fit(label: Any) -> DynamicFit | CalibrantError:
+    outcomes: dict[Any, DynamicFit | CalibrantError] = {}
+
+    def fit(label: Any) -> None:
         series, own_rng = everything[label], stream(seed, zlib.crc32(ascii(label).encode()))
         try:
             posterior = sample_posterior(
                 series, prior, model, n_chains=n_chains, n_draws=n_draws, n_warmup=n_warmup, rng=own_rng
             )
+            outcomes[label] = DynamicFit(**posterior._asdict(), series=series, prior=prior, observation=model)
         except CalibrantError as error:
-            return error
-        finally:
-            advance()
-        return DynamicFit(**posterior._asdict(), series=series, prior=prior, observation=model)
+            outcomes[label] = error
+        advance()
 
     longest_first = sorted(everything, key=lambda label: -len(everything[label]))  # so that threads end together
-    with progress_bar("Fitting series", len(everything), progress) as advance:
-        outcomes = dict(zip(longest_first, map_threads(fit, longest_first, n_jobs), strict=True))
-    fits = {label: outcome for label in everything if isinstance(outcome := outcomes[label], DynamicFit)}
+    try:
+        with progress_bar("Fitting series", len(everything), progress) as advance:
+            map_threads(fit, longest_first, n_jobs)
+    except KeyboardInterrupt:
+        if not outcomes:
+            raise
+    return _gather({label: outcomes.get(label) for label in everything}, seed)
+
+
+def _gather(outcomes: Mapping[Any, DynamicFit | CalibrantError | None], seed: int) -> DynamicFits:
+    """Sort fits from failures, and warn of whatever did not pass."""
+    fits = {label: outcome for label, outcome in outcomes.items() if isinstance(outcome, DynamicFit)}
     errors = {label: outcome for label, outcome in outcomes.items() if isinstance(outcome, CalibrantError)}
     if not fits:
         raise next(iter(errors.values()))
-    if doubtful := [label for label in everything if label in errors or not fits[label].diagnosis.passed]:
+    if unfinished := tuple(label for label, outcome in outcomes.items() if outcome is None):
+        message = f"The run was interrupted after {len(outcomes) - len(unfinished):,} of {len(outcomes):,} series."
+        warnings.warn(message, CalibrantWarning, stacklevel=3)
+    if doubtful := [*errors, *(label for label, fit in fits.items() if not fit.diagnosis.passed)]:
         message = f"{counted(len(doubtful), 'series', 'series')} did not converge or failed: {listing(doubtful)}."
-        warnings.warn(f"{message} The result's findings say why.", CalibrantWarning, stacklevel=2)
+        warnings.warn(f"{message} The result's findings say why.", CalibrantWarning, stacklevel=3)
     failures = tuple(
         _in_series(label, Finding("series-not-fitted", "fail", "It could not be fitted.", str(error)))
         for label, error in errors.items()
     )
-    return DynamicFits(labels=tuple(fits), fits=tuple(fits.values()), failures=failures, seed=seed)
+    return DynamicFits(
+        labels=tuple(fits), fits=tuple(fits.values()), failures=failures, unfinished=unfinished, seed=seed
+    )
 
 
 def _split(table: Any, prior: JointPrior, model: Observation, by: list[str], times: str | None) -> dict[Any, Series]:
