@@ -66,3 +66,19 @@ def test_no_two_classes_share_a_stored_name():
     for cls in {member for module in modules for member in vars(module).values() if isinstance(member, type)}:
         assert allowed.get(stored_name(cls), cls) is cls
     assert {"core.Draws", "population.Bins", "dynamic.Normal", "core.Normal", "calibration.SBCResult"} <= set(allowed)
+
+
+@pytest.mark.filterwarnings("ignore::calibrant.CalibrantWarning")
+def test_a_loaded_fit_keeps_the_findings_that_needed_the_user_s_functions(tmp_path):
+    model = dyn.custom_model(
+        ["level"],
+        simulate=lambda rng, level: rng.normal(level),
+        log_density=lambda value, level: -((value - level) ** 2) / 2,
+    )
+    too_noisy = np.random.default_rng(0).normal(0, 5, 40)
+    fit = dyn.infer(too_noisy, dyn.JointPrior(level=cb.Normal(0, 3)), model, n_draws=300, **QUIET)
+    loaded = cb.load(fit.save(tmp_path / "fit.nc"))  # before anything has asked for the checks
+    assert fit.diagnosis.passed
+    assert not fit.passed
+    assert loaded.findings == fit.findings
+    assert loaded.report(tmp_path / "fit.html").exists()

@@ -1,17 +1,16 @@
 """What every fit can do, whichever model it came from."""
 
-import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from calibrant.core.draws import Draws
 from calibrant.core.errors import CalibrantWarning
 from calibrant.core.findings import Finding
 from calibrant.diagnostics.diagnosis import Diagnosis
+from calibrant.io.archive import Savable
 from calibrant.report.document import Judged
 
 if TYPE_CHECKING:
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Fit(Judged):
+class Fit(Judged, Savable):
     """A posterior, with the record of how it was computed.
 
     Attributes:
@@ -30,6 +29,7 @@ class Fit(Judged):
         engine: The engine that ran.
         engine_reason: Why that engine ran.
         seed: Passing this as ``rng`` repeats the fit.
+        saved_findings: In a loaded fit, what the checks of the model found before it was saved.
     """
 
     draws: Draws
@@ -37,6 +37,8 @@ class Fit(Judged):
     engine: str
     engine_reason: str
     seed: int
+    # The checks may need the user's functions, which a file does not keep, so they are not run again.
+    saved_findings: tuple[Finding, ...] | None = field(default=None, metadata={"stored_from": "_found_in_model"})
 
     def check(self, strict: bool = False) -> Diagnosis:
         """Check that the run converged and that the model suits the data.
@@ -69,12 +71,6 @@ class Fit(Judged):
         """The draws and sampler statistics, as ArviZ takes them."""
         return self.draws.to_datatree()
 
-    def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write a netCDF file that ``calibrant.load`` and ArviZ open."""
-        from calibrant.io.archive import write_archive
-
-        return write_archive(self, path)
-
     def warn_unless_converged(self) -> None:
         """Issue the findings that stop the computation from passing as a warning, on the user's line."""
         serious = [str(found) for found in self.diagnosis.findings if found.severity in ("fail", "inconclusive")]
@@ -83,10 +79,23 @@ class Fit(Judged):
 
     @cached_property
     def _checks(self) -> Diagnosis:
-        return self.diagnosis.with_findings(self._model_findings())
+        return self.diagnosis.with_findings(self._found_in_model)
+
+    @cached_property
+    def _found_in_model(self) -> tuple[Finding, ...]:
+        return tuple(self._model_findings()) if self.saved_findings is None else self.saved_findings
 
     def _model_findings(self) -> Sequence[Finding]:
         return ()
+
+    @property
+    def headline(self) -> str:
+        """The verdict as the sentence that opens a report."""
+        return {
+            "pass": "The fit passed its checks.",
+            "fail": "Do not rely on this fit yet.",
+            "inconclusive": "The checks cannot tell whether this fit is right.",
+        }[self.verdict]
 
     def _settings(self) -> dict[str, Any]:
         """The settings that every fit's document lists."""

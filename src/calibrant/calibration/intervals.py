@@ -5,11 +5,9 @@ exact draws covers only 93%. So one set of fits serves both ranks and coverage.
 """
 
 import math
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +22,7 @@ from calibrant.core.errors import InputError, counted, listing, require_floats
 from calibrant.core.findings import Finding, worst_first
 from calibrant.core.pipeline import FitData, LogLikelihood, Simulate
 from calibrant.diagnostics.ranks import rank_coverage
+from calibrant.io.archive import Savable
 from calibrant.report.document import Document, Judged, Table
 
 if TYPE_CHECKING:
@@ -69,7 +68,7 @@ def _draws_needed(level: float) -> int:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class CoverageResult(Judged):
+class CoverageResult(Judged, Savable):
     """The coverage of central intervals.
 
     Attributes:
@@ -103,12 +102,6 @@ class CoverageResult(Judged):
     def plot(self, quantities: str | Sequence[str] | None = None, max_panels: int = MOST_PANELS) -> "Figure":
         """Coverage less the level, at every level, with a panel per quantity."""
         return self.sbc.plot("coverage", quantities, max_panels)
-
-    def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write a netCDF file that ``calibrant.load`` opens."""
-        from calibrant.io.archive import write_archive
-
-        return write_archive(self, path)
 
     def document(self) -> Document:
         """The verdict, findings, figure and table."""

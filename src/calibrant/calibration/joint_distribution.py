@@ -6,12 +6,10 @@ chains are independent, so the spread of their means gives standard errors that 
 """
 
 import math
-import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,6 +25,7 @@ from calibrant.core.pipeline import LogLikelihood, Simulate
 from calibrant.core.rng import RngLike, as_seed, stream
 from calibrant.diagnostics.ranks import centred_ranks
 from calibrant.diagnostics.uniformity import require_alpha
+from calibrant.io.archive import Savable
 from calibrant.report.document import Document, Judged, Table
 from calibrant.report.progress import progress_bar
 
@@ -41,7 +40,7 @@ _MOST_VALUES = 100_000_000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class GewekeResult(Judged):
+class GewekeResult(Judged, Savable):
     """The differences between the chains and the prior.
 
     Attributes:
@@ -95,12 +94,6 @@ class GewekeResult(Judged):
         import pandas as pd
 
         return pd.DataFrame(self._columns).set_index(["quantity", "feature"])
-
-    def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write a netCDF file that ``calibrant.load`` opens."""
-        from calibrant.io.archive import write_archive
-
-        return write_archive(self, path)
 
     def document(self) -> Document:
         """The verdict, findings and table."""

@@ -1,10 +1,8 @@
 """The result of simulation-based calibration: the ranks, what they say, and the simulations that gave none."""
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
@@ -19,6 +17,7 @@ from calibrant.core.findings import Finding, worst_first
 from calibrant.core.pipeline import Pipeline
 from calibrant.diagnostics.ranks import rank_counts, z_and_contraction
 from calibrant.diagnostics.uniformity import SHARES, combined_pvalues, uniformity_pvalues
+from calibrant.io.archive import Savable
 from calibrant.report.document import Document, Judged
 
 if TYPE_CHECKING:
@@ -34,7 +33,7 @@ MOST_PANELS = 12
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class SBCResult(Judged):
+class SBCResult(Judged, Savable):
     """The ranks of the truths among their posterior draws, and the verdict on them.
 
     Attributes:
@@ -195,12 +194,6 @@ class SBCResult(Judged):
         return (of_ranks or plots.plot_rank_histogram)(
             self.rank_array[:, columns], self.n_draws, names, self.alpha / len(self.names)
         )
-
-    def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write a netCDF file that ``calibrant.load`` opens."""
-        from calibrant.io.archive import write_archive
-
-        return write_archive(self, path)
 
     def document(self) -> Document:
         """The verdict, findings, figures of the worst quantities, and tables."""

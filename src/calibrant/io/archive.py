@@ -27,6 +27,14 @@ _GROUP = "calibrant"
 _INLINE_SIZE = 64  # an array this small costs less in the manifest than as a variable
 
 
+class Savable:
+    """A result that can be written to a file."""
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write a netCDF file that ``calibrant.load`` opens, and return its path. ArviZ opens a fit's file too."""
+        return write_archive(self, path)
+
+
 def stored_name(cls: type) -> str | None:
     """A class's name in files, such as ``population.Bins``, whichever module holds it. None if it cannot be saved."""
     package, family, *_ = [*cls.__module__.split("."), ""]
@@ -83,7 +91,11 @@ class _NewerError(Exception):
 
 
 def _fields(record: Any, writer: "_Writer") -> dict[str, Any]:
-    """The arguments that rebuild a record. Draws marked as not stored come along if the file has them anyway."""
+    """The arguments that rebuild a record.
+
+    A field's metadata may say ``stored: False``, which leaves it out unless it holds draws that the file has anyway,
+    or ``stored_from: name``, which saves that attribute's value in its place.
+    """
     if stored_name(type(record)) is None:
         raise InputError(
             f"A {type(record).__name__} cannot be saved, because loading it would have to run code. "
@@ -91,7 +103,8 @@ def _fields(record: Any, writer: "_Writer") -> dict[str, Any]:
         )
     if isinstance(record, tuple):
         return dict(record._asdict())  # type: ignore[attr-defined]
-    values = {field: getattr(record, field.name) for field in dataclasses.fields(record) if field.init}
+    given = [field for field in dataclasses.fields(record) if field.init]
+    values = {field: getattr(record, field.metadata.get("stored_from", field.name)) for field in given}
     return {
         field.name: value for field, value in values.items() if field.metadata.get("stored", True) or writer.has(value)
     }
