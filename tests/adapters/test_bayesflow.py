@@ -27,7 +27,7 @@ def test_a_trained_network_is_judged_from_its_own_output(monkeypatch):
 
     def judge(simulated):
         draws = workflow.sample(conditions=simulated, num_samples=99)
-        return cb.sbc_from_draws(draws, {name: simulated[name] for name in draws}, alpha=0.001, rng=0)
+        return cb.sbc_from_draws(draws, simulated, alpha=0.001, rng=0)
 
     # An exact network would fail once in 1,000 runs.
     trained = judge(simulate(200))

@@ -19,6 +19,14 @@ def test_ranks_count_the_draws_below_and_dicts_give_the_same():
     assert result.ranks.equals(cb.sbc_from_draws({"theta": estimates, "other": 1}, {"theta": targets}, rng=0).ranks)
 
 
+def test_a_simulator_s_whole_output_serves_as_the_targets():
+    estimates, targets = exact()
+    result = cb.sbc_from_draws({"theta": estimates}, {"x": object(), "theta": targets, "n": 20}, rng=0)
+    assert result.ranks.equals(cb.sbc_from_draws(estimates, targets, rng=0).ranks)
+    assert result.passed
+    assert "'x' and 'n'" in finding(result, "no-estimates").message
+
+
 def test_a_planted_bias_is_named_and_a_nan_costs_one_simulation():
     estimates, targets = exact()
     estimates[..., 1] += SD
@@ -56,6 +64,7 @@ def test_a_given_log_likelihood_catches_the_prior():
         (np.zeros((5, 99, 2)), np.zeros(5), "2 entries"),
         ({"a": np.zeros((5, 9))}, np.zeros(5), "both be"),
         ({"a": np.zeros((5, 9))}, {"b": np.zeros(5)}, "'b'"),
+        ({"a": np.zeros((5, 9)), "taus": np.zeros((5, 9))}, {"a": np.zeros(5), "tau": np.zeros(5)}, "mean 'taus'"),
         (np.zeros((0, 9)), np.zeros(0), "at least 1"),
     ],
 )

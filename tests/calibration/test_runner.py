@@ -59,10 +59,35 @@ def test_an_executor_gives_the_same_ranks_and_the_same_early_stop(unbroken):
     assert stopped.ranks.equals(run(normal_fit(width=0.2), stop_early=True).ranks)
 
 
-def test_an_executor_that_shuts_down_leaves_an_inconclusive_result():
-    with ThreadPoolExecutor(1) as executor:
-        pass
-    assert "workers-lost" in codes(run(fit, executor=executor))
+def test_an_executor_that_shuts_down_keeps_what_is_done_or_else_raises(unbroken):
+    class ShortLived(ThreadPoolExecutor):
+        def submit(self, function, token, payload, indices, *others):
+            if 20 in indices:
+                self.shutdown()
+            return super().submit(function, token, payload, indices, *others)
+
+    with ShortLived(1) as executor:
+        result = run(fit, executor=executor)
+    assert "workers-lost" in codes(result)
+    assert result.verdict == "inconclusive"
+    assert result.ranks.equals(unbroken.ranks.loc[result.indices])
+    with pytest.raises(cb.InputError, match="takes no more work"):
+        run(fit, executor=executor)
+
+
+@pytest.mark.slow
+def test_workers_that_cannot_start_or_always_die_stop_the_run_with_the_cause():
+    class DiesOnLoading:
+        def __reduce__(self):
+            return os._exit, (7,)
+
+        def __call__(self, y, rng):
+            return fit(y, rng)
+
+    with pytest.raises(cb.InputError, match=r"cannot start.*EXIT\(7\)"):
+        run(DiesOnLoading(), timeout=600)
+    with pytest.raises(cb.InputError, match=r"first 5 simulations killed.*EXIT\(8\)"):
+        run(lambda y, rng: os._exit(8), n_jobs=2)
 
 
 def test_a_pipeline_that_cannot_be_sent_is_refused():

@@ -13,7 +13,7 @@ from typing import Any
 
 from calibrant.calibration.effects import MAX_DRAWS, MAX_SIMS
 from calibrant.calibration.experiment import Experiment, Quantity, prepare
-from calibrant.calibration.records import Layout, Outcome, Record, index_of
+from calibrant.calibration.records import Failure, Layout, Outcome, Record, index_of
 from calibrant.calibration.result import Ending, SBCResult
 from calibrant.calibration.resuming import trusted_records
 from calibrant.calibration.run_findings import few_draws_findings
@@ -26,6 +26,9 @@ from calibrant.core.pipeline import FitData, LogLikelihood, Simulate
 from calibrant.core.rng import RngLike, as_seed
 from calibrant.diagnostics.uniformity import require_alpha
 from calibrant.report.progress import progress_bar
+
+_FIRST_CRASHES_ALLOWED = 5  # each costs three new processes, so hundreds would take minutes to say the same
+_RUN_HERE = "To run the pipeline in this process instead, pass n_jobs=1, with no timeout or executor."
 
 
 def sbc(
@@ -47,7 +50,8 @@ def sbc(
 ) -> SBCResult:
     """Test whether a pipeline's posteriors are right, by simulation-based calibration.
 
-    A simulation that fails is recorded and the run goes on. Ctrl-C returns what is done.
+    A simulation that fails is recorded and the run goes on. Ctrl-C returns what is done. If the workers cannot
+    start, or the first five simulations all kill theirs, ``InputError`` gives the cause.
 
     Args:
         simulate: ``simulate(rng) -> (truth, data)``, where ``truth`` maps names to values drawn from the prior.
@@ -117,10 +121,21 @@ class _Tally:
             outcome = outcome._replace(layout=self._layout)  # one copy serves all
         if index_of(outcome) < self.n_sims:
             self._outcomes[index_of(outcome)] = outcome
+        if self._layout is None:
+            self._refuse_if_all_crash()
         while self._evidence and not self.certain and self._n_weighed in self._outcomes:
             weighed = self._outcomes[self._n_weighed]
             self._n_weighed += 1
             self.certain = isinstance(weighed, Record) and self._evidence.add(weighed.ranks)
+
+    def _refuse_if_all_crash(self) -> None:
+        first = map(self._outcomes.get, range(_FIRST_CRASHES_ALLOWED))
+        crashes = [one for one in first if isinstance(one, Failure) and one.kind == "crash"]
+        if len(crashes) == _FIRST_CRASHES_ALLOWED:
+            raise InputError(
+                f"Each of the first {len(crashes)} simulations killed its worker, and none gave ranks. "
+                f"Simulation 0: {crashes[0].error} {_RUN_HERE}"
+            )
 
     def missing(self) -> list[int]:
         return [] if self.certain else [index for index in range(self.n_sims) if index not in self._outcomes]
@@ -152,6 +167,8 @@ def _run(
         return "interrupted", ()
     except BrokenExecutor as error:
         message = f"The run could not go on: {' '.join(str(error).split())}."
+        if not tally.in_order():
+            raise InputError(f"{message} {_RUN_HERE}") from error
         advice = "Use workers that can be replaced: n_jobs, or a Dask cluster."
         return "interrupted", (Finding("workers-lost", "inconclusive", message, advice),)
     return "stopped early" if tally.certain else "complete", ()

@@ -13,7 +13,8 @@ from calibrant.calibration.records import Failure, Outcome
 from calibrant.calibration.result import SBCResult
 from calibrant.calibration.scoring import score
 from calibrant.core.arrays import Array
-from calibrant.core.errors import InputError, require_count, suggestion
+from calibrant.core.errors import InputError, listing, require_count, suggestion
+from calibrant.core.findings import Finding
 from calibrant.core.rng import RngLike, as_seed, stream
 from calibrant.diagnostics.uniformity import require_alpha
 
@@ -29,7 +30,8 @@ def sbc_from_draws(estimates: Any, targets: Any, alpha: float = 0.01, rng: RngLi
             length for each simulation, or a dict of these. Independent draws are all used, up to 999; correlated
             ones are thinned.
         targets: Truths shaped ``(sim, ...)``, or a dict of them. A plain array is named "theta". To rank the
-            log-likelihood too, give it in both dicts as "log_likelihood".
+            log-likelihood too, give it in both dicts as "log_likelihood". Names that only ``targets`` has, such as
+            the simulated data, are listed as not checked.
         alpha: The chance that right posteriors fail, over all quantities and tests together.
         rng: Breaks ties.
     """
@@ -46,21 +48,28 @@ def sbc_from_draws(estimates: Any, targets: Any, alpha: float = 0.01, rng: RngLi
         one if isinstance(one, Failure) else score(index, *one, n_draws, generator, {}, None)
         for index, one in enumerate(read)
     ]
-    result = SBCResult.of(outcomes, n_planned=n_sims, n_draws=n_draws, alpha=alpha, seed=seed)
+    extra = _unranked_findings(estimates, targets)
+    result = SBCResult.of(outcomes, n_planned=n_sims, n_draws=n_draws, alpha=alpha, seed=seed, extra_findings=extra)
     warn_of_few_draws(result)
     return result
 
 
 def _by_name(estimates: Any, targets: Any) -> tuple[dict[str, Sequence[Any] | Array], dict[str, Array]]:
-    if isinstance(estimates, Mapping) != isinstance(targets, Mapping) or (isinstance(targets, Mapping) and not targets):
+    mappings = [given for given in (estimates, targets) if isinstance(given, Mapping)]
+    if len(mappings) == 1 or not all(mappings):
         raise InputError("estimates and targets must both be arrays, or both be dicts of arrays with the same names.")
-    if not isinstance(targets, Mapping):
+    if not mappings:
         estimates, targets = {"theta": estimates}, {"theta": targets}
     draws: dict[str, Sequence[Any] | Array] = {}
-    truths = {name: as_numbers(name, targets[name]) for name in targets}
+    truths = {name: as_numbers(name, targets[name]) for name in targets if name in estimates}
+    # With a name left over on each side, one is probably misspelled, and a parameter would go untested.
+    spare, absent = [name for name in estimates if name not in truths], [name for name in targets if name not in truths]
+    if spare and absent:
+        raise InputError(
+            f"targets has {absent[0]!r}, but estimates does not. {suggestion(absent[0], spare)} "
+            "Rename it, or drop from estimates the names that have no target."
+        )
     for name, values in truths.items():
-        if name not in estimates:
-            raise InputError(f"targets has {name!r}, but estimates does not. {suggestion(name, list(estimates))}")
         given = estimates[name]
         draws[name] = given if isinstance(given, list | tuple) else np.atleast_1d(as_numbers(name, given))
         n_sims = len(next(iter(draws.values())))
@@ -71,6 +80,13 @@ def _by_name(estimates: Any, targets: Any) -> tuple[dict[str, Sequence[Any] | Ar
             )
         require_count("The number of simulations", n_sims, most=MAX_SIMS)
     return draws, truths
+
+
+def _unranked_findings(estimates: Any, targets: Any) -> tuple[Finding, ...]:
+    if not isinstance(targets, Mapping) or not (names := [name for name in targets if name not in estimates]):
+        return ()
+    message = f"targets has {listing(map(repr, names))}, with no draws in estimates."
+    return (Finding("no-estimates", "not checked", message, "That is right for data. Give a parameter its draws."),)
 
 
 def _read(
