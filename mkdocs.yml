@@ -20,6 +20,8 @@ plugins:
             inherited_members: true
             filters: public
             show_source: false
+            separate_signature: true
+            merge_init_into_class: true
             show_root_toc_entry: false
             docstring_options: {warn_missing_types: false}
 nav:
