@@ -13,20 +13,20 @@ LENGTHS = {
 }
 
 
-def calibrate(case, fit, quantities=None):
-    options = {"n_sims": N_SIMS, "alpha": ALPHA, "quantities": quantities, "progress": False, "rng": 0}
+def calibrate(case, fit, quantities=None, n_sims=N_SIMS):
+    options = {"n_sims": n_sims, "alpha": ALPHA, "quantities": quantities, "progress": False, "rng": 0}
     result = cb.sbc(case.simulate, fit, case.log_likelihood, **options)
-    assert result.n_sims == N_SIMS, result
+    assert result.n_sims == n_sims, result
     return result
 
 
-def calibrate_survey(survey, engine, inspect=lambda fit: fit, **options):
+def calibrate_survey(survey, engine, inspect=lambda fit: fit, n_sims=N_SIMS, **options):
     """``inspect`` sees each fit, and returns what is to be ranked."""
 
     def fit(catalogue, rng):
         return inspect(survey.infer(catalogue, rng, engine=engine, **LENGTHS[engine] | options))
 
-    return calibrate(survey, fit, {"mean_value": survey.mean_value})
+    return calibrate(survey, fit, {"mean_value": survey.mean_value}, n_sims)
 
 
 def rejecting_tests(result):

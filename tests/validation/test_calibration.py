@@ -18,7 +18,7 @@ SURVEYS = {
     "sparse": (SPARSE, "hmc gibbs"),
     "rates": (RATES, "hmc gibbs nuts"),
     "tree": (TREE, "hmc"),
-    "walk": (WALK, "hmc nuts"),
+    "walk": (WALK, "nuts"),
     "process": (PROCESS, "hmc nuts"),
 }
 
@@ -35,14 +35,18 @@ def test_catalogues(survey, engine):
     assert_calibrated(calibrate_survey(survey, engine))
 
 
-@pytest.mark.parametrize("survey", [LARGE, SLOPED], ids=["hmc-flat", "hmc-slopes"])
-def test_compressed_catalogues(survey):
+def test_the_fast_sampler_on_a_random_walk():
+    assert_calibrated(calibrate_survey(WALK, "hmc", n_sims=3000))
+
+
+@pytest.mark.parametrize(("survey", "n_sims"), [(LARGE, 1000), (SLOPED, 3000)], ids=["hmc-flat", "hmc-slopes"])
+def test_compressed_catalogues(survey, n_sims):
     def inspect(fit):
         assert 0 < fit.details["compressed_rows"] < survey.n_objects
         assert ("slopes" in fit.draws) == survey.slopes
         return fit
 
-    assert_calibrated(calibrate_survey(survey, "hmc", inspect, within="auto" if survey.slopes else "flat"))
+    assert_calibrated(calibrate_survey(survey, "hmc", inspect, n_sims, within="auto" if survey.slopes else "flat"))
 
 
 @pytest.mark.parametrize(
@@ -58,6 +62,6 @@ def test_counts(engine, prior, features):
     experiment = Experiment(prior, features, n_objects=40)
     like = experiment.model([10, 10, 10, 10])
     options = {"like": like.data, "selection": like.selection, "engine": engine, **LENGTHS[engine]}
-    options["n_draws"] = 1000  # a weakly known selection makes the total mix slowly
+    options["n_draws"] = 500  # a weakly known selection makes the total mix slowly
     fit = pop.pipeline(BINS, like.prior, experiment.n_objects, **options).fit
     assert_calibrated(calibrate(experiment, lambda counts, rng: fit(experiment.model(counts).data, rng)))

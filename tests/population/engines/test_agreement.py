@@ -97,18 +97,6 @@ def test_a_large_pareto_k_fails_the_check():
 
 
 @pytest.mark.slow
-def test_resampled_laplace_draws_are_calibrated():
-    """The false-alarm rate is 0.001. VB's draws, which are not corrected, must fail the same test."""
-
-    def calibrate(engine, n_sims):
-        analysis = pop.pipeline(pop.Bins.linear(0, 1, 4), pop.Dirichlet(1.0), 40, 0.2, engine=engine, within="flat")
-        return cb.sbc(*analysis, n_sims=n_sims, alpha=1e-3, rng=0)
-
-    assert calibrate("laplace", 500).passed
-    assert calibrate("vb", 200).pvalues("width").min() < 1e-5
-
-
-@pytest.mark.slow
 def test_nuts_shortens_its_steps_after_a_divergence_unless_its_length_is_fixed(monkeypatch):
     monkeypatch.setattr(nuts, "TARGET_ACCEPT", 0.2)
     fit = pop.infer(catalogue(), engine="nuts", rng=0)

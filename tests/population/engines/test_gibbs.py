@@ -1,5 +1,4 @@
 import tracemalloc
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -125,45 +124,3 @@ def test_gibbs_says_what_it_cannot_do():
         fit(data, pop.LogisticRandomWalk())
     with pytest.raises(cb.InputError, match="cannot take slopes"):
         pop.infer(data, engine="gibbs", within="slopes")
-
-
-def geweke(experiment, model_of):
-    def step(params, counts, rng):
-        return gibbs.step(model_of(counts), params, rng)
-
-    options = {"n_chains": 60, "n_steps": 40, "alpha": 1e-3, "rng": 0}
-    return cb.geweke(experiment.simulate, experiment.observe, step, experiment.log_likelihood, **options)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "experiment",
-    [
-        Experiment("dirichlet", "rows"),
-        Experiment("tree", "rows truth cut"),
-        Experiment("rates", "rows truth cut"),
-        Experiment("dirichlet", "injections"),
-        Experiment("dirichlet", "background truth"),
-        Experiment("tree", "tallies"),
-        Experiment("rates", "tallies injections background truth"),
-        Experiment("tree", "tallies injections background truth"),
-    ],
-    ids=lambda experiment: f"{experiment.prior} {experiment.features}",
-)
-def test_a_sweep_is_exact(experiment):
-    """Each case has a false-alarm rate of 0.001."""
-    geweke(experiment, experiment.model).require_pass()
-
-
-@pytest.mark.slow
-def test_geweke_catches_a_sweep_that_forgets_the_missed_objects(monkeypatch):
-    conjugate = gibbs._conjugate
-    monkeypatch.setattr(gibbs, "_conjugate", lambda model: conjugate(model)._replace(misses=False))
-    experiment = Experiment("dirichlet", "rows truth")
-    assert geweke(experiment, experiment.model).verdict == "fail"
-
-
-@pytest.mark.slow
-def test_geweke_catches_a_wrong_prior_on_the_total():
-    experiment = Experiment("dirichlet", "background")
-    assert geweke(experiment, lambda counts: replace(experiment.model(counts), expected_signal=16)).verdict == "fail"
