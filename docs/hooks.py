@@ -26,5 +26,5 @@ def _entries(package_name):
     for name in sorted(package.__all__, key=str.casefold):
         member = getattr(package, name)
         if inspect.isclass(member) or inspect.isfunction(member):
-            options = f"{{show_root_heading: true, heading: {name}, toc_label: {name}}}"
+            options = "{show_root_heading: true, show_root_full_path: false}"
             yield f"::: {member.__module__}.{member.__qualname__}\n    options: {options}\n"

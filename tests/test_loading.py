@@ -81,4 +81,6 @@ def test_a_loaded_fit_keeps_the_findings_that_needed_the_user_s_functions(tmp_pa
     assert fit.diagnosis.passed
     assert not fit.passed
     assert loaded.findings == fit.findings
-    assert loaded.report(tmp_path / "fit.html").exists()
+    page = loaded.report(tmp_path / "fit.html").read_text()
+    assert "<img" in page
+    assert "Not drawn. This needs your own model" in page

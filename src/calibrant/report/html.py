@@ -9,6 +9,7 @@ from pathlib import Path
 
 import jinja2
 
+from calibrant.core.errors import InputError
 from calibrant.core.files import atomic_path
 from calibrant.core.version import __version__
 from calibrant.report import cells
@@ -45,6 +46,14 @@ def render_png(picture: Picture) -> bytes:
     return image.getvalue()
 
 
+def _drawn(picture: Picture) -> tuple[str, str]:
+    """The image in base64, or else why there is none: a loaded fit lacks the user's functions that some need."""
+    try:
+        return base64.b64encode(render_png(picture)).decode(), ""
+    except InputError as error:
+        return "", str(error)
+
+
 @functools.cache
 def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -56,5 +65,5 @@ def _templates() -> jinja2.Environment:
         finalize=lambda value: cells.printable(value) if type(value) is str else value,
     )
     environment.globals.update(cells=cells, version=__version__)
-    environment.filters["png"] = lambda picture: base64.b64encode(render_png(picture)).decode()
+    environment.filters["drawn"] = _drawn
     return environment
