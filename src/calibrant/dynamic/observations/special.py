@@ -6,6 +6,7 @@ from calibrant.core.jit import kernel
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 ROOT_TWO_PI = math.sqrt(2 * math.pi)
+_SHORT_PRODUCT = 32
 
 
 @kernel(allocates=False)
@@ -14,12 +15,15 @@ def log_rising(base: float, count: float) -> tuple[float, float]:
 
     Both vanish as ``base`` grows, where a difference of log gammas would be rounding error.
     """
+    if count <= _SHORT_PRODUCT and count == math.floor(count) and base > 1e-6:
+        return _log_rising_product(1 / base, int(count))
     value = slope = 0.0
-    start = base
+    start, product = base, 1.0
     while base < 12:  # the recurrence carries the argument to where Stirling's series is good to 1e-14
-        value -= math.log1p(count / base)
-        slope += count / (base * (base + count))
-        base += 1
+        ratio = base / (base + count)
+        product, slope, base = product * ratio, slope + (1 - ratio) / base, base + 1
+        if product < 1e-100 or base >= 12:
+            value, product = value + math.log(product), 1.0
     if base != start:
         value += count * math.log(base / start)
         slope += count / base - count / start
@@ -28,6 +32,16 @@ def log_rising(base: float, count: float) -> tuple[float, float]:
     low, low_slope = _stirling_remainder(base)
     value += (base + count - 0.5) * growth - count + high - low
     return value, slope + growth - (base + count - 0.5) * count / (base * (base + count)) + high_slope - low_slope
+
+
+@kernel(allocates=False)
+def _log_rising_product(inverse: float, count: int) -> tuple[float, float]:
+    """``log_rising`` as one logarithm, of the product of ``1 + k / base`` over ``k`` below ``count``."""
+    product, derivative = 1.0, 0.0  # with respect to the inverse of the base
+    for k in range(1, count):
+        factor = 1 + k * inverse
+        product, derivative = product * factor, derivative * factor + product * k
+    return math.log(product), -inverse * inverse * derivative / product
 
 
 @kernel(allocates=False)
