@@ -40,6 +40,14 @@ def test_the_prior_does_not_depend_on_units(transition, value_power, time_power)
     np.testing.assert_allclose(wandering(10.0**value_power, 10.0**time_power), wandering(1, 1), rtol=0.3)
 
 
+def test_a_share_that_sweeps_from_nothing_to_everything_lies_inside_its_prior():
+    log_odds = np.linspace(-8, 8, 80)
+    data = {"successes": np.round(500 / (1 + np.exp(-log_odds))), "trials": 500}
+    walk = dyn.default_prior(data, dyn.Binomial()).varying["probability"]
+    assert walk.initial.quantile(0.025) < log_odds[0]
+    assert walk.sigma.quantile(0.975) > np.diff(log_odds).max()
+
+
 @pytest.mark.parametrize(
     ("model", "data", "options", "message"),
     [

@@ -89,9 +89,11 @@ def _counts(series: Series) -> Scales:
 
 
 def _proportions(series: Series) -> Scales:
-    successes = series.responses[:, 0].sum()
-    failures = np.sum(series.context.get("trials", np.ones(len(series)))) - successes
-    return {"probability": (math.log((successes + 0.5) / (failures + 0.5)), 0.75)}
+    successes = series.responses[:, 0]
+    failures = series.context.get("trials", 1.0) - successes
+    odds = (successes.sum() + 0.5) / (failures.sum() + 0.5)
+    log_odds = np.log((successes + 1 + odds) / (failures + 1 + 1 / odds))  # steps of few trials stay near the whole
+    return {"probability": (float(log_odds.mean()), max(float(log_odds.std()), 0.75))}
 
 
 def _measurements(series: Series, location: str, scale: str) -> Scales:
