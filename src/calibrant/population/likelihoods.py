@@ -299,7 +299,7 @@ class Likelihoods:
 
     @property
     def relative_errors(self) -> Floats | None:
-        """The errors in bin widths, ``(row, dimension)``, or None if the input does not state them."""
+        """The errors in bin widths, a column for each typical width, or None if the input does not state them."""
         return self.measurements.relative_errors(self.bins)
 
     @property

@@ -51,9 +51,13 @@ class GaussianMeasurements(Measurements):
         return bins.in_column_order(mesh, cells), log_scale
 
     def relative_errors(self, bins: Bins) -> Floats:
-        """The errors over the median width of the bins in each dimension."""
-        widths: Floats = np.array([np.sort(np.diff(axis))[(len(axis) - 1) // 2] for axis in bins.axes])
-        return self.errors / widths
+        """The errors over the bins' widths: a column for each dimension, and each factor of 2 among its widths."""
+        columns = []
+        for errors, edges in zip(self.errors.T, bins.axes, strict=True):
+            widths = np.sort(np.diff(edges))
+            median = widths[(len(widths) - 1) // 2]
+            columns.append(errors[:, None] / (median * 2 ** np.unique(np.log2(widths / median).round())))
+        return np.hstack(columns)
 
 
 def _independent_rows(values: Floats, errors: Floats, axes: Sequence[Floats]) -> tuple[Floats, Floats]:
