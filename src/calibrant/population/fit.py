@@ -136,7 +136,7 @@ class PopulationFit(Fit):
         Args:
             truths: A true value or class for each row, with NaN or None where it is unknown.
             alpha: The chance that right likelihoods fail.
-            rng: Breaks ties between classes. By default the fit's seed.
+            rng: Breaks ties between classes, and inside a cell. By default the fit's seed.
         """
         from calibrant.population.checks.known_truths import check_likelihoods
 

@@ -26,6 +26,22 @@ def test_gaussian_errors_are_judged(factor, bias, codes):
     assert len(check.ranks) == 400
 
 
+@pytest.mark.parametrize(("factor", "verdict"), [(1.0, "pass"), (0.6, "fail")])
+def test_errors_far_smaller_than_a_cell_are_judged_and_drawn(factor, verdict):
+    rng = np.random.default_rng(0)
+    true = 1000 ** rng.beta(2, 2, 400)
+    data = pop.Likelihoods.from_gaussian(rng.normal(true, 0.2), 0.2 * factor, pop.Bins.log(1, 1000, 6))
+    check = pop.infer(data, rng=0).check_likelihoods(true, alpha=1e-3)
+    assert check.verdict == verdict
+    assert check.plot().axes[0].lines
+
+
+def test_counts_have_no_true_values():
+    fit = pop.infer(pop.Likelihoods.from_counts([30, 20], np.eye(2), pop.Bins.linear(0, 1, 2)), rng=0)
+    with pytest.raises(cb.InputError, match="Counts in channels"):
+        fit.check_likelihoods([0.2, 0.7])
+
+
 @pytest.mark.parametrize(("sharpness", "verdict"), [(1, "pass"), (3, "fail")])
 def test_a_classifier_is_judged_by_its_labels(sharpness, verdict):
     rng, names = np.random.default_rng(0), np.array(["cat", "dog", "car"])

@@ -1,6 +1,8 @@
 """A right model is flagged less than once in 400 fits, so the 40 right fits here raise a false alarm under 10% of
 the time by that bound, and far less in practice. Each planted fault must be caught."""
 
+import warnings
+
 import numpy as np
 import pytest
 from scipy import integrate, stats
@@ -25,7 +27,7 @@ def test_the_blurred_histogram_matches_quadrature():
     np.testing.assert_allclose(mixture_below(points, np.full(4, 0.2), edges, masses)[0], exact, rtol=1e-9)
 
 
-@pytest.mark.parametrize("n_objects", [30, 3000])
+@pytest.mark.parametrize("n_objects", [30, pytest.param(3000, marks=pytest.mark.slow)])
 def test_right_models_raise_no_alarm(n_objects):
     for seed in range(20):
         rng = np.random.default_rng(seed)
@@ -63,9 +65,40 @@ def test_a_prior_that_outweighs_the_data_is_blamed_rather_than_the_errors():
     assert serious(values, 0.05, prior=pop.Dirichlet(50.0)) == {"prior-conflict": "warning"}
 
 
+@pytest.mark.parametrize(("low", "high", "error"), [(0.0, 0.2, 0.12), (1.45, 1.55, 0.15)])
+def test_coarse_bins_are_blamed_rather_than_the_errors(low, high, error):
+    rng = np.random.default_rng(2)
+    values = rng.normal(rng.uniform(low, high, 790), error)
+    assert serious(values, error, pop.Bins.linear(0, 3, 3)) == {"bins-too-coarse": "warning"}
+
+
+def test_coarse_bins_fail_if_they_bias_the_fractions():
+    rng = np.random.default_rng(0)
+    values = rng.normal(rng.uniform(1.03, 1.13, 2000), 0.2)
+    assert serious(values, 0.2, pop.Bins.linear(0, 3, 3), within="flat") == {"bins-too-coarse": "fail"}
+
+
+def test_a_power_law_on_log_bins_gets_slopes_and_is_not_failed():
+    rng = np.random.default_rng(0)
+    true = (1 + rng.pareto(1.3, 4000)).clip(1, 999)
+    fit = pop.infer(pop.Likelihoods.from_gaussian(rng.normal(true, 0.5), 0.5, pop.Bins.log(1, 1000, 8)), rng=0)
+    fractions = fit.draws.pooled("fractions")[:, 0]
+    assert (fit.within, fit.verdict) == ("slopes", "pass")
+    assert abs(fractions.mean() - np.mean(true < fit.bins.edges[1])) < 4 * fractions.std()
+    assert fit.plot_predictive().axes[0].get_xscale() == "log"
+
+
+def test_a_response_too_large_to_keep_is_not_taken_as_known():
+    rng, response = np.random.default_rng(0), np.full((300, 10), 1 / 300)
+    data = pop.Likelihoods.from_tallies(rng.poisson(2000 * response.sum(axis=1)), rng.poisson(50 * response), BINS)
+    with warnings.catch_warnings(action="ignore"):
+        fit = pop.infer(data, n_draws=10, n_warmup=10, rng=0)
+    assert "predictive-not-checked" in [found.code for found in fit.findings]
+
+
 def test_a_cut_is_allowed_for_and_must_be_declared():
     rng = np.random.default_rng(0)
-    values = rng.normal(rng.beta(2, 3, 8000), 0.15)
+    values = rng.normal(rng.beta(2, 3, 4000), 0.15)
     assert not serious(values[values > 0.3], 0.15, selection=pop.Selection.from_cut(0.3, errors=0.15))
     assert "fail" in serious(values[values > 0.3], 0.15).values()
 

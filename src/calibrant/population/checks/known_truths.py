@@ -6,6 +6,7 @@ in that posterior is uniform. Calibration assumes this; only real truths can tes
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from calibrant.core.findings import Finding
 from calibrant.diagnostics.ranks import rank_counts, rank_coverage
 from calibrant.diagnostics.uniformity import combined_pvalues, require_alpha, uniformity_pvalues
 from calibrant.population.bins import Bins
+from calibrant.population.measurements.gaussian import GaussianMeasurements
 from calibrant.population.model import Model
 from calibrant.report.document import Document, Judged, Picture, Table
 
@@ -56,9 +58,9 @@ class LikelihoodCheck(Judged):
 
     def plot(self) -> "Figure":
         """The ECDF of the ranks less the uniform one, in its exact band."""
-        from calibrant.diagnostics.plots.calibration import plot_ecdf_difference
+        from calibrant.diagnostics.plots.calibration import plot_rank_ecdf
 
-        return plot_ecdf_difference(self.ranks, TOP_RANK, self.names, self.alpha)
+        return plot_rank_ecdf(self.ranks, TOP_RANK, self.names, self.alpha)
 
     def document(self) -> Document:
         verdict = {"pass": "agree with", "fail": "disagree with", "inconclusive": "cannot be judged by"}[self.verdict]
@@ -79,20 +81,18 @@ def check_likelihoods(
 ) -> LikelihoodCheck:
     """Rank the truths under ``(draw, ...)`` parameters."""
     bins, alpha = model.bins, require_alpha(alpha)
+    if model.data.efficiency is not None:
+        raise InputError("Counts in channels have no objects to give true values for. check() tests the response.")
     points = _category_numbers(bins, truths) if not bins.n_dims else bins.as_points("truths", truths)
     if len(points) != model.data.n_rows:
         raise InputError(f"Give a true value for each of the {model.data.n_rows:,} rows, with NaN where it is unknown.")
     known = np.isfinite(points).all(axis=1) & (model.data.weights > 0)
     if not known.any():
         raise InputError("No true value is known: all are NaN, or belong to rows of weight 0.")
-    cells = model.data.resolves_cells
     posteriors, points = _posteriors(model, params, known), points[known]
     if bins.n_dims:
-        lows, sides = bins.column_boxes(cells)
-        below = [
-            ((point[:, None] - low) / side).clip(0, 1)
-            for point, low, side in zip(points.T, lows.T, sides.T, strict=True)
-        ]
+        boxes = bins.column_boxes(model.data.resolves_cells)
+        below = (_shares_below(model, known, axis, points[:, axis], boxes, rng) for axis in range(bins.n_dims))
         levels = np.column_stack([(posteriors * share).sum(axis=1) for share in below])
         names = ("value",) if bins.n_dims == 1 else tuple(f"axis {axis}" for axis in range(bins.n_dims))
     else:
@@ -102,6 +102,28 @@ def check_likelihoods(
     ranks = np.minimum(levels * (TOP_RANK + 1), TOP_RANK).astype(np.int64)
     check = LikelihoodCheck(ranks, names, combined_pvalues(uniformity_pvalues(ranks, TOP_RANK)), alpha, ())
     return replace(check, findings=tuple(_findings(check)))
+
+
+def _shares_below(
+    model: Model, known: Bools, axis: int, truths: Floats, boxes: tuple[Floats, Floats], rng: np.random.Generator
+) -> Floats:
+    """The share of each object's posterior in each column that lies below its truth, ``(object, column)``.
+
+    In the truth's own column a random share keeps the ranks uniform, whatever the likelihood does inside it.
+    Independent Gaussian errors give the share itself, which also tests errors far smaller than a column.
+    """
+    from scipy.special import ndtr
+
+    lows, sides, measured = boxes[0][:, axis], boxes[1][:, axis], model.data.measurements
+    places, shares = (truths[:, None] - lows) / sides, rng.random(len(truths))
+    inside = (places >= 0) & (places < 1)
+    if isinstance(measured, GaussianMeasurements) and measured.correlations is None:
+        own, values, errors = inside.argmax(axis=1), measured.values[known, axis], measured.errors[known, axis]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            low, true, high = ndtr((np.array([lows[own], truths, lows[own] + sides[own]]) - values) / errors)
+            exact = (true - low) / (high - low)
+        shares = np.where(np.isfinite(exact), exact, shares)
+    return np.where(inside, shares[:, None], places >= 1)
 
 
 def _posteriors(model: Model, params: Mapping[str, Any], known: Bools) -> Floats:
@@ -144,7 +166,7 @@ def _category_numbers(bins: Bins, truths: ArrayLike) -> Floats:
     numbers |= {label: k for k, label in enumerate(bins.labels)}
     found = []
     for truth in np.asarray(truths, dtype=object).ravel():
-        whole = str(int(truth)) if isinstance(truth, int | float | np.number) and truth % 1 == 0 else truth
+        whole = str(round(truth)) if isinstance(truth, Real) and truth % 1 == 0 else truth
         if truth == truth and whole not in numbers and truth not in numbers:
             raise InputError(f"The true class {truth!r} is not a category. {suggestion(truth, bins.labels)}")
         found.append(numbers.get(whole, numbers.get(truth, np.nan)))

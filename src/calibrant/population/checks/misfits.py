@@ -31,7 +31,10 @@ def value_misfits(levels: Floats, errors: Floats, name: str) -> list[Misfit]:
     from scipy.special import ndtri
 
     scores = ndtri(levels.clip(1e-15, 1 - 1e-15))
-    return [*_outliers(scores, name), *_wrong_shape(levels, scores, name), *_wrong_errors(scores, errors, name)]
+    # Outliers distort every other test, and one cause is named once.
+    misfits = [*_wrong_shape(levels, scores, name), *_wrong_errors(scores, errors, name)]
+    tracking = [misfit for misfit in misfits if misfit.code == "errors-track-values"]
+    return [*(_outliers(scores, name) or [misfit for misfit in misfits if misfit not in tracking][:1]), *tracking]
 
 
 def count_misfits(counts: Floats, means: Floats, jitter: Floats) -> list[Misfit]:

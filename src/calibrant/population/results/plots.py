@@ -9,11 +9,10 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
 from calibrant.core.arrays import Floats
-from calibrant.core.errors import InputError
+from calibrant.core.errors import InputError, require_floats
 from calibrant.diagnostics.plots.canvas import BASE_COLOR, TRUTH_COLOR, add_legend, label_panel, literal, panel_grid
 from calibrant.population.bins import Bins
 from calibrant.population.checks.predictive import Counts, Values
-from calibrant.population.priors.base import per_bin
 
 if TYPE_CHECKING:
     from calibrant.population.fit import PopulationFit
@@ -26,7 +25,9 @@ _WIDE = (7.5, 3.8)
 def plot_population(fit: "PopulationFit", names: Sequence[str], truth: Any = None) -> Figure:
     """The fractions, or the rates, with their 68% and 95% bands."""
     bins, quantity = fit.bins, "rate" if fit.model.has_rates else "fraction"
-    draws, known = fit.draws.pooled(f"{quantity}s"), None if truth is None else per_bin("truth", truth, bins)
+    draws, known = fit.draws.pooled(f"{quantity}s"), None if truth is None else require_floats("truth", truth).ravel()
+    if known is not None and len(known) != bins.n_bins:
+        raise InputError(f"truth needs a {quantity} for each of the {bins.n_bins:,} bins, not {len(known):,} numbers.")
     if not bins.n_dims:
         return _plot_categories(bins, draws, quantity, known)
     if len(names) != bins.n_dims:
@@ -54,24 +55,33 @@ def plot_population(fit: "PopulationFit", names: Sequence[str], truth: Any = Non
     return figure
 
 
-def plot_predictive(parts: Sequence[Values] | Sequence[Counts], params: Any, names: Sequence[str], seed: int) -> Figure:
+def plot_predictive(parts: Sequence[Values | Counts], params: Any, names: Sequence[str], seed: int) -> Figure:
     """Histograms of the measurements, in the band of those that the fitted population would give."""
     figure, panels = panel_grid(len(parts), min(len(parts), 3), panel_size=_WIDE if len(parts) == 1 else (4.2, 3.4))
     rng = np.random.default_rng(seed)
     for part, panel in zip(parts, panels, strict=True):
+        counted = "Objects"
         if isinstance(part, Counts):
             observed, means = part.model.data.weights, part.expected(params)
             edges, name = np.arange(len(observed) + 1) - 0.5, "Channel"
         else:
-            observed, edges = np.histogram(part.values, int(np.clip(np.sqrt(len(part.values)), 5, 50)))
+            n_bars, positive = int(np.clip(np.sqrt(len(part.values)), 5, 50)), part.values[part.values > 0]
+            if part.model.bins.is_log[part.axis] and len(positive):
+                lowest = max(positive.min(), part.model.bins.axes[part.axis][0] / 10)
+                edges = np.geomspace(lowest, 1.01 * max(positive.max(), lowest), n_bars + 1)
+                panel.set_xscale("log")
+            else:
+                edges = np.histogram_bin_edges(part.values, n_bars)
+            observed = np.histogram(part.values, edges)[0].astype(np.float64)
             errors = np.quantile(part.errors, (np.arange(25) + 0.5) / 25)
             below = part.below(np.repeat(edges, 25), np.tile(errors, len(edges)), *part.masses(params))
             means = len(part.values) * np.diff(below.reshape(len(below), -1, 25).mean(axis=2), axis=1)
             name = f"Measured {literal(names[part.axis])}"
-        _draw_bands(panel, edges, rng.poisson(np.repeat(means.clip(0), 10, axis=0)).astype(np.float64))
+            if len(part.values) < part.model.data.n_objects:
+                counted = f"Objects, of {len(part.values):,} sampled"
+        _draw_bands(panel, np.asarray(edges), rng.poisson(np.repeat(means.clip(0), 10, axis=0)).astype(np.float64))
         panel.plot((edges[1:] + edges[:-1]) / 2, observed, "o", color=TRUTH_COLOR, markersize=3, label="Observed")
-        sampled = isinstance(part, Values) and len(part.values) < part.model.data.n_objects
-        label_panel(panel, x=name, y=f"Objects, of {len(part.values):,} sampled" if sampled else "Objects")  # type: ignore[union-attr]
+        label_panel(panel, x=name, y=counted)
     add_legend(figure)
     return figure
 
