@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from calibrant.population import Bins, Likelihoods, Selection
+from calibrant import InputError
+from calibrant.population import Bins, Likelihoods, Selection, infer, optimize
 
 BINS, FRACTIONS = Bins.linear(0, 1, 2), np.array([0.3, 0.7])
 
@@ -23,8 +24,21 @@ def test_classes_that_are_absent_or_merely_close_are_not():
     assert classified([0, 4, 4.25, 8], np.arange(20_000) % 4).findings == ()
 
 
+def test_a_selection_on_the_measurement_needs_more_injections_than_objects():
+    data = Likelihoods.from_table(np.eye(2), BINS, [100, 100])
+
+    def selection(found):
+        return Selection.from_injections([found, found], 2 * found, acts_on="measurement")
+
+    with pytest.raises(InputError, match="Only 100 injections were found, for 200 objects"):
+        infer(data, selection=selection(50))
+    assert optimize(data, selection=selection(50)).fractions == pytest.approx([0.5, 0.5])
+    assert "too-few-injections" in [f.code for f in infer(data, selection=selection(300), rng=0).check().findings]
+    assert infer(data, selection=selection(1000), rng=0).check().passed
+
+
 def test_the_noise_of_injections_grows_with_the_square_of_the_objects():
-    selection = Selection.from_injections([40, 120], 200, acts_on="measurement")
+    selection = Selection.from_injections([40, 120], 200, acts_on="truth")
 
     def findings(n_objects):
         return Likelihoods.from_table([[1, 1]], BINS, [n_objects]).findings_at(FRACTIONS, selection)

@@ -1,16 +1,26 @@
-"""What ``optimize`` and ``exact_posterior`` share: both take the population to be flat inside each bin."""
+"""What ``optimize``, ``exact_posterior`` and ``infer`` share: a refusal, and a warning about flat bins."""
 
 import numpy as np
 
 from calibrant.core.errors import InputError, listing
 from calibrant.core.findings import Finding
+from calibrant.population.input_checks import MIN_INJECTIONS_PER_OBJECT
 from calibrant.population.likelihoods import Likelihoods
 from calibrant.population.model import Model, choose_within
 from calibrant.population.tiles import add_gradient
 
 
-def require_bounded(model: Model) -> None:
-    """Refuse a bin that explains objects although none of its own could be detected."""
+def require_bounded(model: Model, selection_held: bool = False) -> None:
+    """Refuse a selection on the measurement that lets the likelihood grow without bound."""
+    beta, n_objects = model.detection.beta, model.data.n_objects
+    # Scaling the selection by s multiplies the likelihood by s^-objects, and its prior mass by s^(found + bins).
+    if beta is not None and not (selection_held or model.detection.beta_on_truth) and beta[0].sum() <= n_objects:
+        raise InputError(
+            f"Only {beta[0].sum() - model.bins.n_bins:,.0f} injections were found, for {n_objects:,.0f} objects. A "
+            "selection on the measurement that is inferred from so few has no posterior: it runs away to zero. Inject "
+            f"until {MIN_INJECTIONS_PER_OBJECT * n_objects:,.0f} are found, or give the selection as known with "
+            "Selection(on_measurement=...)."
+        )
     if model.exposure.all():
         return
     pull = np.zeros(len(model.exposure))

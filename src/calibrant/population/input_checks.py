@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from calibrant.population.likelihoods import Likelihoods
 
 MAX_LOG_LIKELIHOOD_VARIANCE = 1.0
+MIN_INJECTIONS_PER_OBJECT = 4  # the usual rule in gravitational-wave population studies
 MAX_CLASSES_COMPARED = 2000
 # Two classes look alike if their columns differ by under 14%, and the data then leave the split between them
 # more than half as wide as a flat prior does.
@@ -80,7 +81,8 @@ def noisy_samples(data: "Likelihoods", fractions: Floats, detection: Detection |
         return []
     message = (
         f"The samples give the log-likelihood a Monte Carlo variance of {variance:.3g}, above "
-        f"{MAX_LOG_LIKELIHOOD_VARIANCE:g}. Row {np.argmax(variances)} adds the most, {variances.max():.2g}."
+        f"{MAX_LOG_LIKELIHOOD_VARIANCE:g}. One object adds {variances.max():.2g}: "
+        f"number {np.argmax(variances) + 1:,} of {len(variances):,}."
     )
     advice = f"The intervals leave this noise out. Use {variance:.2g} times as many samples, or wider bins."
     return [Finding("few-samples", "warning", message, advice, None, variance, MAX_LOG_LIKELIHOOD_VARIANCE)]
@@ -93,7 +95,18 @@ def noisy_injections(data: "Likelihoods", fractions: Floats, detection: Detectio
     found, missed = detection.beta
     known = (detection.on_truth * detection.on_measurement).reshape(len(fractions), -1).mean(axis=1)
     detected = fractions * known * found / (found + missed) * (1.0 if data.efficiency is None else data.efficiency)
-    variances = (data.n_objects * detected / detected.sum()) ** 2 * missed / (found * (found + missed + 1))
+    shares = detected / detected.sum()
+    effective, needed = 1 / np.sum(shares**2 / found), MIN_INJECTIONS_PER_OBJECT * data.n_objects
+    if not detection.beta_on_truth and effective < needed:
+        worst = int(np.argmax(shares**2 / found))
+        message = (
+            f"The found injections are worth {effective:,.0f} for this population, and a selection on the measurement "
+            f"needs {MIN_INJECTIONS_PER_OBJECT} for each object, so {needed:,.0f}. With fewer, the fit runs away to a "
+            f"low selection and a large population, most of all in the bin {data.bins.labels[worst]!r}."
+        )
+        advice = "Inject more, or give the selection as known with Selection(on_measurement=...)."
+        return [Finding("too-few-injections", "fail", message, advice, f"selection[{worst}]", effective, needed)]
+    variances = (data.n_objects * shares) ** 2 * missed / (found * (found + missed + 1))
     if (variance := float(variances.sum())) <= MAX_LOG_LIKELIHOOD_VARIANCE:
         return []
     worst = int(np.argmax(variances))
@@ -118,5 +131,6 @@ def outside_cut(data: "Likelihoods", selection: Selection | None) -> list[Findin
     rows = np.flatnonzero(((values < cut.limits[:, 0]) | (values > cut.limits[:, 1])).any(axis=1) & (data.weights > 0))
     if not len(rows):
         return []
-    message = f"The cut would have dropped {counted(len(rows), 'row')} of the catalogue: {listing(rows)}."
+    first = listing((", ".join(f"{value:g}" for value in values[row]) for row in rows[:3]), 3)
+    message = f"The cut would have dropped {counted(len(rows), 'row')} of the catalogue, such as those at {first}."
     return [Finding("outside-cut", "fail", message, "Apply the cut to the catalogue, or correct its limits.")]

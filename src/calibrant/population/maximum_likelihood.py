@@ -205,7 +205,7 @@ def _task(data: Likelihoods, selection: Selection | None) -> _Task:
     if detection.beta is not None:
         mean = detection.beta[0] / detection.beta.sum(axis=0)
         exposure, factor = (exposure, mean) if detection.beta_on_truth else (exposure * mean, factor)
-    require_bounded(model)
+    require_bounded(model, selection_held=True)
     return _Task(model, Problem(model.tiles, exposure, data.n_objects, data.background is not None), factor)
 
 
