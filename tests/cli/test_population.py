@@ -91,10 +91,16 @@ def test_overstated_errors_exit_with_a_failure(run):
     ("text", "options", "words"),
     [
         ("redshift,z_err\n1,0.1\n", GALAXIES, "no column 'z'"),
-        ("z,z_err\n1,0.1\n2,-0.1\n", GALAXIES, "negative error: row 1 (-0.1)"),
+        ("z,z_err\n1,0.1\n2,-0.1\n", GALAXIES, "negative error: row 2 (-0.1), counting from 1 below the header"),
         ("z,z_err\n1,0.1\n2,\n", GALAXIES, "'z_err'"),
         ("", GALAXIES, "empty"),
-        ("z,z_err\n1,0.1\n-99,0.1\n", GALAXIES, "outside the bins: row 1 (-99)"),
+        ("z,z_err\n1,0.1\n-99,0.1\n", GALAXIES, "outside the bins: row 2 (-99)"),
+        ("z,z_err,n\n1,0.1,1\n2,0.1,1.5\n", [*GALAXIES, "--weight", "n"], "not whole: row 2 (1.5)"),
+        (
+            "z,id\n1,b\n1.1,b\n7,a\n",
+            ["--samples", "id", "--value", "z", "--interim", "flat", "--bins", "0:3:6"],
+            "object 'a'",
+        ),
         ("z,z_err\n1,0.1\n", GALAXIES[:4], "Give --bins"),
         ("z,z_err\n1,0.1\n", [*GALAXIES[:4], "--bins", "0:3"], "LOW:HIGH:N"),
         ("z,z_err\n1,0.1\n", [*GALAXIES[:4], "--bins", "0:3:1e9"], "past the limit"),

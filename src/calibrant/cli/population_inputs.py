@@ -15,7 +15,7 @@ from calibrant import population as pop
 from calibrant.core.arrays import Floats
 from calibrant.core.errors import InputError, listing, require_choice
 from calibrant.io.tables import InputTable, read_table
-from calibrant.population.measurements.base import RowError
+from calibrant.population.measurements.base import RowError, refuse_rows
 
 # The options that each kind of input needs, and those that it also takes. Its first option selects it.
 _KINDS = {
@@ -59,7 +59,12 @@ class Catalogue:
         try:
             data: pop.Likelihoods = getattr(self, f"_from_{kind}")()
         except RowError as error:
-            raise InputError(f"In {self.file}, {error}") from None
+            if kind == "samples":
+                owners = list(dict.fromkeys(self._table.text(str(self.samples)).tolist()))
+                message = error.describe(lambda row: repr(owners[row]), "object")
+            else:
+                message = error.describe(lambda row: row + 1, "row", ", counting from 1 below the header")
+            raise InputError(f"In {self.file}, {message}") from None
         return data
 
     def _from_values(self) -> pop.Likelihoods:
@@ -113,7 +118,12 @@ class Catalogue:
 
     @property
     def _weights(self) -> Floats | None:
-        return None if self.weight is None else self._table.numbers(self.weight)
+        if self.weight is None:
+            return None
+        weights = self._table.numbers(self.weight)
+        advice = "--weight counts identical objects. For survey weights, give a selection."
+        refuse_rows(np.isfinite(weights) & (weights != weights.round()), "a weight that is not whole", advice, weights)
+        return weights
 
     def _binning(self, n_dims: int) -> pop.Bins:
         if len(self.bins) != n_dims:

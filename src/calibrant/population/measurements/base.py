@@ -1,6 +1,6 @@
 """What every kind of input provides, and the checks that they share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
@@ -34,7 +34,7 @@ class Measurements:
         raise NotImplementedError
 
     def relative_errors(self, bins: Bins) -> Floats | None:
-        """The errors in bin widths, ``(row, dimension)``, if they are known apart from the measured values."""
+        """The errors in bin widths, a column for each width, if they are known apart from the measured values."""
         return None
 
     def take(self, rows: Ints) -> Self:
@@ -50,9 +50,22 @@ def row_ranges(n_rows: int, n_columns: int) -> Iterator[tuple[int, int]]:
 
 
 class RowError(InputError):
-    """Some rows cannot be used. ``rows`` holds all their positions, counted from 0."""
+    """Some rows cannot be used. ``args`` are the fault, the advice, the rows, and a value for each of the first few."""
 
-    rows: tuple[int, ...] = ()
+    @property
+    def rows(self) -> tuple[int, ...]:
+        """All their positions, counted from 0."""
+        return tuple(self.args[2])
+
+    def describe(self, name: Callable[[int], object], noun: str, how: str = "") -> str:
+        """The message, with the rows under the names that the user knows them by."""
+        fault, advice, rows, values = self.args
+        named = [f"{name(row)} ({values[k]:g})" if k < len(values) else name(row) for k, row in enumerate(rows)]
+        verb, nouns = ("has", noun) if len(rows) == 1 else ("have", f"{noun}s")
+        return f"{counted(len(rows), noun)} {verb} {fault}: {nouns} {listing(named)}{how}. {advice}"
+
+    def __str__(self) -> str:
+        return self.describe(str, "row", ", counting from 0")
 
 
 def refuse_rows(bad: Bools, fault: str, advice: str, values: Floats | None = None) -> None:
@@ -60,13 +73,8 @@ def refuse_rows(bad: Bools, fault: str, advice: str, values: Floats | None = Non
     if not bad.any():
         return
     rows = np.flatnonzero(bad.reshape(len(bad), -1).any(axis=1)).tolist()
-    named: list[object] = list(rows)
-    if values is not None:
-        named[:5] = [f"{row} ({np.ravel(values[row])[np.argmax(bad[row])]:g})" for row in rows[:5]]
-    verb, noun = ("has", "row") if len(rows) == 1 else ("have", "rows")
-    error = RowError(f"{counted(len(rows), 'row')} {verb} {fault}: {noun} {listing(named)}, counting from 0. {advice}")
-    error.rows = tuple(rows)
-    raise error
+    shown = [] if values is None else [np.ravel(values[row])[np.argmax(bad[row])] for row in rows[:5]]
+    raise RowError(fault, advice, rows, shown)
 
 
 def refuse_unexplained(bad: Bools) -> None:

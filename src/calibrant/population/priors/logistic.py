@@ -75,7 +75,7 @@ class LogisticRandomWalk(Prior):
         _require_neighbours(self, bins)
         modes = [_walk_modes(size, int(self.order)) for size in bins.shape]
         penalties = reduce(np.add.outer, [penalty for penalty, _ in modes]).ravel()
-        shapes = reduce(np.kron, [shape for _, shape in modes])
+        shapes = reduce(lambda first, second: np.asarray(np.kron(first, second)), [shape for _, shape in modes])
         trends = TREND_SD * math.sqrt(bins.n_bins) * shapes[:, penalties == 0][:, 1:]  # a constant has no effect
         basis = shapes[:, penalties > 0] / np.sqrt(penalties[penalties > 0])
         if not isinstance(self.scale, Distribution):
@@ -158,7 +158,7 @@ def _sines(bins: Bins, n_basis: int) -> tuple[Floats, Floats]:
     reach = n_basis if bins.n_dims == 1 else math.ceil(1.6 * n_basis ** (1 / bins.n_dims))
     orders = np.indices((reach,) * bins.n_dims).reshape(bins.n_dims, -1).T + 1
     frequencies = np.pi / 2 * orders[np.argsort((orders**2).sum(axis=1), kind="stable")[:n_basis]]
-    return np.sin(centres[:, None] * frequencies).prod(axis=2), frequencies
+    return np.sin(centres[:, None] * frequencies).prod(axis=2), np.asarray(frequencies)
 
 
 def _spectral_peak(smoothness: float, n_dims: int) -> float:
@@ -175,9 +175,9 @@ def _require_scale(prior: Prior, name: str) -> None:
         if value.support[0] < 0:
             raise InputError(f"The {name} cannot be negative, but {value} can. Use HalfNormal, LogNormal or Gamma.")
         return
+    if np.ndim(value) or hasattr(value, "pdf"):
+        raise InputError(f"The {name} must be one number, or a calibrant distribution such as HalfNormal(1).")
     prior._store_positive(name)
-    if np.ndim(value):
-        raise InputError(f"The {name} must be one number, or a distribution such as HalfNormal(1).")
 
 
 def _require_neighbours(prior: Prior, bins: Bins) -> None:
