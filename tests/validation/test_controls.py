@@ -18,7 +18,6 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::calibrant.Ca
 def assert_rejected(result):
     assert result.verdict == "fail", result
     assert rejecting_tests(result) == {"chisquare", "ecdf"}
-    assert coverage_error(result) > 4
 
 
 def test_gibbs_made_too_narrow_fails():
@@ -28,11 +27,14 @@ def test_gibbs_made_too_narrow_fails():
 
     result = calibrate_survey(BASE, "gibbs", narrowed)
     assert_rejected(result)
+    assert coverage_error(result) > 4
     assert "too-narrow" in {finding.code for finding in result.findings}
 
 
 def test_mean_field_vb_fails():
-    assert_rejected(calibrate_survey(BASE, "vb"))
+    result = calibrate_survey(BASE, "vb")
+    assert_rejected(result)
+    assert coverage_error(result) > 4
 
 
 @pytest.fixture
