@@ -2,11 +2,13 @@
 
 import os
 import warnings
-import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -19,6 +21,18 @@ from calibrant.io.runs.run import Run, join_runs
 from calibrant.io.runs.sampler_stats import standard_stats
 
 _MOST_TREE_DEPTH = 60
+# What HDF5, zipfile and NumPy's header parser raise on a damaged file.
+_SIGNS_OF_DAMAGE = (
+    OSError,
+    ValueError,
+    EOFError,
+    KeyError,
+    RuntimeError,
+    BadZipFile,
+    zlib.error,
+    TokenError,
+    SyntaxError,
+)
 
 
 def read_draws(
@@ -173,7 +187,7 @@ def _read_file(path: Path, axes: Axes | None) -> Run:
         return cmdstan.read_cmdstan(path) if cmdstan.is_cmdstan(path) else tabular.run_from_file(path)
     except InputError as error:
         raise (error if str(path) in str(error) else InputError(f"Cannot use {path}. {error}")) from None
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+    except _SIGNS_OF_DAMAGE as error:
         raise InputError(f"Cannot read {path}: it is damaged, or not what its suffix says ({error}).") from error
 
 
