@@ -1,4 +1,5 @@
 import json
+import re
 import tracemalloc
 
 import numpy as np
@@ -92,6 +93,25 @@ def test_a_heavy_tail_is_a_warning():
     assert [(item.code, item.variable) for item in diagnosis.findings] == [("heavy-tail", "ratio")]
 
 
+@pytest.mark.parametrize("repeats", [1, 5])
+def test_heavy_tails_are_found_in_any_units_and_in_chains_that_stick(repeats):
+    """A large k is wrongly excused in under 2% of runs, so 9 times in 100 has a chance of 0.0002."""
+    x = 1e-9 / np.random.default_rng(0).exponential(size=(4, 1000 // repeats, 100)).repeat(repeats, axis=1)
+    diagnosis = cb.diagnose(x)
+    n_warned = int(re.search(r"(\d+) of 100", found(diagnosis)["heavy-tail"].message)[1])
+    assert n_warned >= (diagnosis.statistics["pareto_k"] > 0.7).sum() - 8 > 50
+
+
+def test_a_second_mode_and_a_sparse_fraction_are_not_heavy_tails():
+    rng = np.random.default_rng(0)
+    steps = noise(4, 1000, 60) + 50 * (rng.random((4, 1000, 60)) < np.geomspace(0.004, 0.996, 60))
+    sparse = rng.beta(np.geomspace(0.002, 0.3, 60), 20, (4, 1000, 60))
+    for values in (steps, sparse, 1 - sparse):
+        diagnosis = cb.diagnose(values)
+        assert (diagnosis.statistics["pareto_k"] > 0.7).sum() > 5
+        assert "heavy-tail" not in found(diagnosis)
+
+
 def test_one_chain_is_split():
     assert cb.diagnose(noise(1, 1001)[0]).passed
     drifting = cb.diagnose({"x": noise(1, 1001)[0] + np.linspace(0, 2, 1001)})
@@ -144,6 +164,18 @@ def test_healthy_runs_rarely_fail_on_rhat(n_variables, is_path):
             caught += not cb.diagnose(x).passed
     assert failures <= 9
     assert caught == 20
+
+
+@pytest.mark.slow
+def test_a_faint_slow_wander_rarely_fails_on_rhat():
+    """Hierarchical posteriors mix on two time scales. Over 5 failures in 80 at the promised 1% has chance 0.0002."""
+    failures = 0
+    for seed in range(80):
+        diagnosis = cb.diagnose(
+            3 * noise(4, 1000, 100, seed=seed, phi=0.2) + noise(4, 1000, 100, seed=99 + seed, phi=0.95)
+        )
+        failures += not diagnosis.passed and "low-ess" not in found(diagnosis)
+    assert failures <= 5
 
 
 def test_the_advised_number_of_draws_is_about_right():

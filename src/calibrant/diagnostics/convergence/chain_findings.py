@@ -2,11 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from calibrant.core.arrays import Array, Floats, Ints
+from calibrant.core.arrays import Floats, Ints
 from calibrant.core.errors import counted, listing
 from calibrant.core.findings import Finding
 from calibrant.diagnostics.convergence.blocks import MIN_DRAWS, Block
@@ -18,6 +18,8 @@ _CHANCE_LEVEL = 0.01  # the most often that healthy chains fail on R-hat, whatev
 _MOVES_THAT_RULE_OUT_CHANCE = 40  # 20 trips away from a value, of which a healthy chain makes none once in 5e8
 _HEAVY_TAIL = 0.7
 _MIN_DRAWS_FOR_TAILS = 400
+_N_FARTHEST, _TAIL_STRETCH = 6, 1.5  # at k = 0.7, the farthest draw is 1.5 times as far as the sixth in 98% of runs
+_PILED_UP = 1e-6  # half of the draws lie within this share of their range from one end
 _SPARE_DRAWS = 1.3  # an estimated ESS is noisy, so aim above the limit
 _HOPELESS_RHAT, _HOPELESS_CHANCE = 1.2, 1e-9  # past either, ESS no longer grows in step with the draws
 
@@ -45,10 +47,10 @@ def chain_findings(summary: Summary, limits: Limits) -> Iterator[Finding]:
 
 def _largest_first(values: Floats, limit: float) -> Ints:
     beyond = (values > limit).nonzero()[0]
-    return beyond[np.argsort(-values[beyond], kind="stable")]
+    return beyond[np.argsort(-values[beyond], kind="stable")] if beyond.size else beyond
 
 
-def _among(summary: Summary, numbers: Array) -> str:
+def _among(summary: Summary, numbers: Sequence[int] | Ints) -> str:
     if len(numbers) == 1:
         return summary.label(numbers[0])
     return f"{len(numbers):,} of {summary.finite.size:,} variables ({summary.listing(numbers)})"
@@ -95,7 +97,7 @@ def _frozen(summary: Summary) -> Iterator[Finding]:
             chains.update((moves == 0).nonzero()[0].tolist())
     if numbers:
         frozen = summary.name_chains(sorted(chains))
-        message = f"The value never changes in {frozen} for {_among(summary, np.array(numbers))}."
+        message = f"The value never changes in {frozen} for {_among(summary, numbers)}."
         advice = "A frozen chain rejects every proposal. Check its starting point and its step size, and run it again."
         yield Finding("frozen-chain", "fail", message, advice, summary.label(numbers[0]))
 
@@ -191,9 +193,11 @@ def _low_ess(summary: Summary, low: Ints, worst: float, least: float) -> Finding
 
 
 def _heavy_tails(summary: Summary) -> Iterator[Finding]:
+    if summary.draws.n_chains * summary.draws.n_draws < _MIN_DRAWS_FOR_TAILS:
+        return
     shapes = summary.statistics["pareto_k"]
-    heavy = _largest_first(shapes, _HEAVY_TAIL)
-    if heavy.size and summary.draws.n_chains * summary.draws.n_draws >= _MIN_DRAWS_FOR_TAILS:
+    heavy = [number for number in _largest_first(shapes, _HEAVY_TAIL) if _has_open_tail(summary.values(number))]
+    if heavy:
         worst = float(shapes[heavy[0]])
         message = (
             f"A few extreme draws dominate the mean of {_among(summary, heavy)}: Pareto k reaches {worst:.2f}. "
@@ -201,3 +205,13 @@ def _heavy_tails(summary: Summary) -> Iterator[Finding]:
         )
         advice = "Report the median and quantiles, which are unaffected."
         yield Finding("heavy-tail", "warning", message, advice, summary.label(heavy[0]), worst, _HEAVY_TAIL)
+
+
+def _has_open_tail(values: Floats) -> bool:
+    """False for two shapes whose Pareto k is large though their means are sound: a sparse fraction, a second mode."""
+    ordered = np.sort(values, axis=None)
+    low, median, high = ordered[0], ordered[ordered.size // 2], ordered[-1]
+    if low >= 0 and high <= 1 and min(median - low, high - median) < _PILED_UP * (high - low):
+        return False
+    distances = np.unique(np.abs(ordered / 2 - median / 2))  # a chain that sticks repeats its extremes
+    return bool(distances[-1] / _TAIL_STRETCH > distances[-_N_FARTHEST:][0])

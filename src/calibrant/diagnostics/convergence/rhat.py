@@ -17,6 +17,8 @@ from calibrant.diagnostics.convergence.ess import effective_size
 # An estimated autocorrelation time is about as noisy as a variance with this many degrees of freedom per
 # effective draw.
 _FREEDOM_PER_EFFECTIVE_DRAW = 1 / 8
+_N_BATCHES = 5
+_SLIGHT = 0.042  # between over within at an R-hat of 1.02, which such a wander rarely passes while the ESS holds
 
 
 def rhat(draws: ArrayLike, *, method: Literal["rank", "split", "classic"] = "rank") -> Floats:
@@ -82,13 +84,21 @@ def chance_of_rhat(block: Block, rows: Bools) -> Floats:
 
     This is an F test on the means of the split chains. It takes the effective sample size within the chains,
     because the usual one shrinks when they disagree, and would excuse the disagreement.
+    That size misses a faint, slow wander beneath fast noise, so a slight excess must also stand out from the
+    means of batches within the chains.
     """
     from scipy.special import fdtrc
 
     chances = []
     for deviations, mean, within, between in (Spread(*(field[rows] for field in part)) for part in block.scores):
-        n_halves = deviations.shape[1]
+        _, n_halves, n_draws = deviations.shape
         size = effective_size(Spread(deviations, mean, within, np.zeros_like(between)))
         ratio = between / within * size / n_halves
-        chances.append(fdtrc(n_halves - 1, size * _FREEDOM_PER_EFFECTIVE_DRAW, ratio))
+        chance = fdtrc(n_halves - 1, size * _FREEDOM_PER_EFFECTIVE_DRAW, ratio)
+        if length := n_draws // _N_BATCHES:
+            batches = deviations[:, :, : _N_BATCHES * length].reshape(-1, n_halves, _N_BATCHES, length).mean(axis=3)
+            expected = batches.var(axis=2, ddof=1).mean(axis=1) * length / n_draws
+            by_batches = fdtrc(n_halves - 1, n_halves * (_N_BATCHES - 1), between / expected)
+            chance = np.where(between < _SLIGHT * within, np.fmax(chance, by_batches), chance)
+        chances.append(chance)
     return np.asarray(np.minimum(2 * np.fmin(*chances), 1.0))

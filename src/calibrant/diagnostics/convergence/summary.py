@@ -8,7 +8,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from calibrant.core.arrays import Array, Floats
+from calibrant.core.arrays import Floats, Ints
 from calibrant.core.draws import Draws
 from calibrant.core.errors import listing
 from calibrant.diagnostics.convergence.blocks import MIN_DRAWS, Block, blocks_of
@@ -46,9 +46,9 @@ class Scalars:
     def values(self, number: int) -> Floats:
         """A scalar's draws, ``(chain, draw)``."""
         name, index = self.locate(number)
-        return np.asarray(np.moveaxis(self.draws[name], (0, 1), (-2, -1))[index], dtype=np.float64)
+        return np.asarray(self.draws[name][:, :, *index], dtype=np.float64)
 
-    def listing(self, numbers: Array) -> str:
+    def listing(self, numbers: Sequence[int] | Ints) -> str:
         """The first few labels, and how many more there are."""
         labels = [self.label(number) for number in numbers[:_NAMES_SHOWN]]
         return listing([*labels, *[""] * (len(numbers) - _NAMES_SHOWN)], _NAMES_SHOWN)
