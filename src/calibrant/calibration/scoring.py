@@ -76,8 +76,12 @@ def _evaluate(functionals: Mapping[str, Functional], pools: Mapping[str, Array],
         raise InputError(f"{clash[0]!r} names both a parameter and a derived quantity. Rename the parameter.")
     derived = {}
     for label, functional in functionals.items():
-        rows = zip(*(pool.copy() for pool in pools.values()), strict=True)  # a functional may change what it is given
-        values = as_numbers(label, [functional(dict(zip(pools, row, strict=False)), data) for row in rows])
+        copies = {name: pool.copy() for name, pool in pools.items()}  # a functional may change what it is given
+        if getattr(functional, "vectorized", False):
+            values = as_numbers(label, functional(copies, data))
+        else:
+            rows = zip(*copies.values(), strict=True)
+            values = as_numbers(label, [functional(dict(zip(pools, row, strict=False)), data) for row in rows])
         if np.isnan(values).any():
             raise UnusableError(
                 "not finite", f"{label!r} is NaN at {'the truth' if np.isnan(values[0]).any() else 'a draw'}."

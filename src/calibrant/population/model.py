@@ -23,7 +23,7 @@ from calibrant.population.priors.base import Form, Prior, softmax
 from calibrant.population.priors.rates import GammaRates, RateForm
 from calibrant.population.priors.trees import Dirichlet
 from calibrant.population.selection import Detection, Selection
-from calibrant.population.tiles import Tiles, join_tiles, log_likelihood, tile_rows
+from calibrant.population.tiles import Tiles, join_tiles, log_likelihoods, tile_rows
 
 SLOPE_SD = 3.0
 WITHIN = ("auto", "flat", "slopes")
@@ -164,19 +164,20 @@ class Model:
             detected = detected * (self.data.efficiency if response is None else response.sum(axis=-2))
         return Intensity(x, detected @ self.exposure, None if response is None else response * self.detection.on_truth)
 
-    def log_likelihood(self, params: Mapping[str, Any]) -> float:
-        """The log likelihood of one parameter set, named as in a fit's draws."""
+    def log_likelihood(self, params: Mapping[str, Any]) -> Any:
+        """The log likelihood of parameters named as in a fit's draws: a number, or an array over any leading axes."""
         x, expected, rows = self.intensity(params)
         if rows is None:
-            total = log_likelihood(self.tiles, np.array(x)) + self.log_scale
+            total = log_likelihoods(self.tiles, np.array(x, order="C").reshape(-1, x.shape[-1])).reshape(x.shape[:-1])
+            total += self.log_scale
         else:
-            means, seen = (
-                rows @ x + (0.0 if self.data.background is None else self.data.background),
-                self.data.weights > 0,
+            means = np.einsum("...ij,...j->...i", rows, x) + (
+                0.0 if self.data.background is None else self.data.background
             )
+            seen = self.data.weights > 0
             with np.errstate(divide="ignore"):
-                total = self.data.weights[seen] @ np.log(means[seen])
-        return float(total - (expected if self.has_rates or self.has_total else self.data.n_objects * np.log(expected)))
+                total = np.log(means[..., seen]) @ self.data.weights[seen]
+        return total - (expected if self.has_rates or self.has_total else self.data.n_objects * np.log(expected))
 
 
 def checked_model(data: Likelihoods, prior: Prior | None, selection: Selection | None) -> Model:

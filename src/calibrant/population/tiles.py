@@ -129,6 +129,15 @@ def log_likelihood(tiles: Tiles, x: Floats) -> float:
     return total + n_shrunk * math.log(size) if n_shrunk else total
 
 
+@kernel
+def log_likelihoods(tiles: Tiles, points: Floats) -> Floats:
+    """``log_likelihood`` at each row of ``points``."""
+    values = np.empty(len(points))
+    for row in range(len(points)):
+        values[row] = log_likelihood(tiles, points[row])
+    return values
+
+
 @kernel(allocates=False, inline=True)
 def add_gradient(tiles: Tiles, x: Floats, floor: float, gradient: Floats) -> None:
     """Add ``sum_i w_i L_i / max(L_i . x + offset_i, floor)``: with a floor of 0, the gradient of the above."""

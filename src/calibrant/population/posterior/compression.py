@@ -54,16 +54,21 @@ def group_rows(tiles: Tiles, x: Floats, exposure: Floats, n_groups: int, rng: np
     if n_lanes <= n_groups + len(x):
         return Groups(np.arange(n_lanes), n_lanes)
     rarity = exposure.clip(1e-100) ** -2.0  # so that scores count in detected objects
-    leverage = np.concatenate([rows.weights * (rows.values**2 @ rarity[rows.columns]) for rows in _scores(tiles, x)])
-    with np.errstate(divide="ignore"):
-        leaders = np.sort(np.argpartition(rng.standard_exponential(n_lanes) / leverage, n_groups)[:n_groups])
-    shapes, start = np.zeros((n_groups, len(x)), dtype=np.float32), 0
-    for rows in _scores(tiles, x):
-        here = slice(*np.searchsorted(leaders, [start, start + len(rows.values)]))
-        shapes[here, rows.columns] = _shapes(rows.values[leaders[here] - start], x[rows.columns])
-        start += len(rows.values)
-    likeness = (_shapes(rows.values, x[rows.columns]) @ shapes[:, rows.columns].T for rows in _scores(tiles, x))
-    return Groups(np.concatenate([np.argmax(block, axis=1) for block in likeness]), n_groups)
+    leverage = np.concatenate([rows.values**2 @ rarity[rows.columns] for rows in _scores(tiles, x)])
+    # A region's share of the stand-in's error falls as the root of its number of objects.
+    appeal, labels, likeness = tiles.weights.ravel() * leverage**0.75, np.zeros(n_lanes, np.int64), np.zeros(n_lanes)
+    for first, stop in ((0, n_groups // 2), (n_groups // 2, n_groups)):  # the second half serve what the first missed
+        with np.errstate(divide="ignore"):
+            waits = rng.standard_exponential(n_lanes) / (appeal * (1 - likeness).clip(1e-6))
+        shapes, start = _shapes_of(tiles, x, np.sort(np.argpartition(waits, stop - first)[: stop - first])), 0
+        for rows in _scores(tiles, x):
+            here, start = slice(start, start + len(rows.values)), start + len(rows.values)
+            alike = _shapes(rows.values, x[rows.columns]) @ shapes[:, rows.columns].T
+            nearest = np.argmax(alike, axis=1)
+            found = np.take_along_axis(alike, nearest[:, None], axis=1)[:, 0]
+            labels[here] = np.where(found > likeness[here], first + nearest, labels[here])
+            likeness[here] = np.maximum(found, likeness[here])
+    return Groups(labels, n_groups)
 
 
 def compress(tiles: Tiles, groups: Groups, x: Floats, floor: float) -> StandIn:
@@ -99,6 +104,17 @@ def _scores(tiles: Tiles, x: Floats) -> Iterator[Rows]:
         scales = 1 / (rows.values @ x[rows.columns] + rows.offsets)
         np.multiply(rows.values.T, scales, out=rows.values.T)
         yield rows._replace(offsets=rows.offsets * scales)
+
+
+def _shapes_of(tiles: Tiles, x: Floats, lanes_chosen: Ints) -> Floats:
+    """The ``_shapes`` of a few rows."""
+    scores = np.zeros((len(lanes_chosen), len(x)))
+    for row, (tile, lane) in zip(
+        scores, (divmod(chosen, lanes.WIDTH) for chosen in lanes_chosen.tolist()), strict=True
+    ):
+        stored, first, width = tiles.spans[tile].tolist()
+        row[first : first + width] = tiles.values[stored : stored + width, lane]
+    return _shapes(scores / (scores @ x + tiles.offsets.flat[lanes_chosen])[:, None], x)
 
 
 def _shapes(scores: Floats, x: Floats) -> Floats:

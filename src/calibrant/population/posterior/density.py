@@ -211,7 +211,7 @@ def fill_forward(
 
 @kernel(allocates=False)
 def add_curvature(posterior: Posterior, positions: Floats, gradients: Floats, curvature: Floats) -> None:
-    """Add minus the mean Hessian over the positions, by differences of the gradient. ``gradients`` is (2, size)."""
+    """Add minus the mean Hessian, by differences of the gradient. The mean gradient is added to ``gradients[2]``."""
     size = positions.shape[1]
     for draw in range(len(positions)):
         position = positions[draw]
@@ -221,5 +221,7 @@ def add_curvature(posterior: Posterior, positions: Floats, gradients: Floats, cu
             position[axis] += step
             posterior.fill_gradient(position, gradients[min(axis + 1, 1)])
             position[axis] = kept
+            for other in range(size if axis < 0 else 0):
+                gradients[2, other] += gradients[0, other] / len(positions)
             for other in range(size if axis >= 0 else 0):
                 curvature[axis, other] += (gradients[0, other] - gradients[1, other]) / (step * len(positions))

@@ -57,12 +57,12 @@ def tune(space: Space, table: Table, draws: Floats, target_acceptance: float) ->
 
 
 def _mean_curvature(space: Space, table: Table, draws: Floats) -> tuple[Floats, Floats]:
-    """Minus the mean Hessian, and the force at one of the draws."""
+    """Minus the mean Hessian, and the mean force."""
     size = draws.shape[1]
     points = np.array(draws[:: -(-len(draws) // int(np.clip(400 // size, 8, 24)))])
-    curvature, gradients = np.zeros((size, size)), np.zeros((2, size))
+    curvature, gradients = np.zeros((size, size)), np.zeros((3, size))
     add_curvature(space.posterior(table), points, gradients, curvature)
-    return (curvature + curvature.T) / 2, gradients[0]
+    return (curvature + curvature.T) / 2, gradients[2]
 
 
 def _least_stiffness(space: Space, directions: Floats) -> Floats:
@@ -79,8 +79,9 @@ def _walls(
     leeway = 1 / np.sqrt(stiffness + forces**2)  # how far a mass can move alone
     mean, sparse = masses.mean(axis=0).clip(1e-100), exponents < 0
     tail = masses.var(axis=0) / mean  # the scale of a Gamma's tail, whatever its shape
+    gravity = np.where(mean < 3 * tail, np.minimum(forces, 0.0), 0.0)
     if not sparse.any():
-        return Walls(exponents, 0.1 * mean, 0 * mean, detections, NO_WALLS.traders), mean + tail
+        return Walls(exponents, gravity, 0.1 * mean, 0 * mean, detections, NO_WALLS.traders), mean + tail
     # A sparse bin may have spent all these draws at the wall, so its leeway is a floor.
     tail = np.where(sparse, np.maximum(tail, np.minimum(leeway, 3.0)), tail)
     near_wall = sparse & (mean < 20 * tail)
@@ -92,4 +93,6 @@ def _walls(
     bins = np.flatnonzero(near_wall & (len(mean) > 1))
     rivals = np.argsort(-overlap[bins], axis=1)[:, [0, int(len(mean) > 2)]]
     softening = np.where(sparse, _SOFTENING * tail, 0.1 * mean)
-    return Walls(exponents, softening, tiny, detections.clip(1e-100), np.column_stack([bins, rivals])), mean + tail
+    return Walls(
+        exponents, gravity, softening, tiny, detections.clip(1e-100), np.column_stack([bins, rivals])
+    ), mean + tail

@@ -21,7 +21,7 @@ MAX_TRADES = 32
 DIVERGENCE = 1000.0  # an error in the energy, as in Stan
 STATS = ("acceptance_rate", "diverging", "energy", "n_steps")
 _MAX_BOUNCES = 10_000
-_PROPOSAL, _MOMENTUM, _VELOCITY, _FORCE, _PUSH, _KEPT_FORCE, N_VECTORS = range(7)
+_PROPOSAL, _MOMENTUM, _VELOCITY, _FORCE, _PUSH, _KEPT_FORCE, _GRAVITY, _FALL, N_VECTORS = range(9)
 
 
 class Tuning(NamedTuple):
@@ -75,7 +75,7 @@ def take_steps(
             usual = step_size * (0.3 if rng.random() < 0.03 else 1.0)
             n_leaps = max(1, int(min(duration / usual + rng.random(), MAX_STEPS)))
             step = min(duration / n_leaps, 1.3 * usual)
-            arrived = _leapfrog(moving, covariance, len(walls.exponents), step, n_leaps, force_is_kept, vectors)
+            arrived = _leapfrog(moving, covariance, walls, step, n_leaps, force_is_kept, vectors)
             proposed = moving.value(judge, proposal) if arrived else -math.inf
             error = 0.5 * _dot(momentum, velocity, size) - proposed - energy
 
@@ -121,10 +121,12 @@ def _move_at_walls(
 
 @kernel(allocates=False, fast=True)
 def _leapfrog(
-    moving: Posterior, covariance: Floats, n_walls: int, step: float, n_leaps: int, force_is_kept: bool, vectors: Floats
+    moving: Posterior, covariance: Floats, walls: Walls, step: float, n_leaps: int, force_is_kept: bool, vectors: Floats
 ) -> bool:
     """Move the proposal, its momentum and its velocity. False if the trajectory had to be abandoned."""
     size, force, push = len(covariance), vectors[_FORCE], vectors[_PUSH]
+    _copy(walls.gravity, vectors[_GRAVITY])
+    lanes.times_matrix(vectors[_GRAVITY], covariance, vectors[_FALL])
     # Against an exponential wall the true force would fling the proposal away. This much turns it round.
     strongest = 2 * math.sqrt(size) + 4 / step
     for leap in range(n_leaps + 1):
@@ -132,6 +134,8 @@ def _leapfrog(
             _copy(vectors[_KEPT_FORCE], force)
         else:
             moving.fill_gradient(vectors[_PROPOSAL], force)
+            for k in range(len(walls.gravity)):
+                force[k] -= walls.gravity[k]
             if leap == 0:
                 _copy(force, vectors[_KEPT_FORCE])
         lanes.times_matrix(force, covariance, push)
@@ -143,27 +147,41 @@ def _leapfrog(
         for j in range(size):
             vectors[_MOMENTUM, j] += kick * force[j]
             vectors[_VELOCITY, j] += kick * push[j]
-        if leap < n_leaps and not _drift(covariance, n_walls, step, vectors):
+        if leap < n_leaps and not _fly(covariance, len(walls.gravity), step, vectors):
             return False
     return True
 
 
 @kernel(allocates=False, fast=True, inline=True)
-def _drift(covariance: Floats, n_walls: int, remaining: float, vectors: Floats) -> bool:
-    """Move in a straight line, and reflect wherever a mass reaches zero."""
-    position, velocity = vectors[_PROPOSAL], vectors[_VELOCITY]
+def _fly(covariance: Floats, n_walls: int, remaining: float, vectors: Floats) -> bool:
+    """Fall freely under the constant part of the force, and bounce wherever a mass reaches zero.
+
+    Kicks alone would lose a little energy at every bounce, and each empty bin bounces about once a trajectory.
+    """
+    position, momentum, velocity, fall = vectors[_PROPOSAL], vectors[_MOMENTUM], vectors[_VELOCITY], vectors[_FALL]
+    for j in range(n_walls):
+        momentum[j] += remaining * vectors[_GRAVITY, j]
     for _ in range(_MAX_BOUNCES):
         time, wall = remaining, -1
         for k in range(n_walls):
-            if position[k] + time * velocity[k] < 0:
-                time, wall = -position[k] / velocity[k], k
+            if position[k] + time * (velocity[k] + 0.5 * time * min(fall[k], 0.0)) < 0:
+                squared_speed = velocity[k] ** 2 - 2 * fall[k] * position[k]
+                speed = math.sqrt(max(squared_speed, 0.0))
+                arrival = (
+                    2 * position[k] / (speed - velocity[k]) if velocity[k] < 0 else -(speed + velocity[k]) / fall[k]
+                )
+                if squared_speed > 0 and 0 <= arrival < time:
+                    time, wall = arrival, k
         for j in range(len(covariance)):
-            position[j] += time * velocity[j]
+            position[j] += time * (velocity[j] + 0.5 * time * fall[j])
+            velocity[j] += time * fall[j]
+        for k in range(n_walls):
+            position[k] = max(position[k], 0.0)
         if wall < 0:
             return True
         position[wall], remaining = 0.0, remaining - time
         impulse = -2 * velocity[wall] / covariance[wall, wall]
-        vectors[_MOMENTUM, wall] += impulse
+        momentum[wall] += impulse
         for j in range(len(covariance)):
             velocity[j] += impulse * covariance[wall, j]
     return False

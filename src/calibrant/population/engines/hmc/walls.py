@@ -21,13 +21,14 @@ class Walls(NamedTuple):
     """The coordinates that reflect at zero, which come first in a position."""
 
     exponents: Floats  # concentration - 1
+    gravity: Floats  # the usual force at the wall
     softening: Floats
     tiny: Floats  # masses below these are redrawn; 0 for a concentration of at least 1
     detections: Floats  # expected detections for each unit of the coordinate
     traders: Ints  # (trader, 3): a bin that can reach its wall, and its two closest rivals
 
 
-NO_WALLS = Walls(np.empty(0), np.empty(0), np.empty(0), np.empty(0), np.empty((0, 3), np.int64))
+NO_WALLS = Walls(np.empty(0), np.empty(0), np.empty(0), np.empty(0), np.empty(0), np.empty((0, 3), np.int64))
 
 
 @kernel(allocates=False, fast=True)

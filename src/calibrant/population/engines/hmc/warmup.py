@@ -9,7 +9,7 @@ from calibrant.core.rng import stream
 from calibrant.core.threads import map_threads
 from calibrant.population import lanes
 from calibrant.population.engines.base import Run
-from calibrant.population.engines.hmc.chain import HmcChain
+from calibrant.population.engines.hmc.chain import WORK_BUDGET, HmcChain
 from calibrant.population.engines.hmc.metric import tune
 from calibrant.population.model import Model
 from calibrant.population.posterior.compression import compress, exact_table, group_rows
@@ -22,6 +22,7 @@ MAX_EXTRA_STAGES = 4
 # The sd of the stand-in's error in the log likelihood that is worth no more rows. It costs 15% of the proposals.
 TOLERATED_ERROR = 0.3
 _N_ERRORS = 16
+_MOST_ROWS = 4096  # beyond this, a stand-in gets no more
 _FLOOR = 0.1  # in the masses a lone object's force is 1 / x, so it stops growing at a tenth of the usual x
 _LONG_PASS = 100_000  # entries
 _GOOD_AUTOCORRELATION_TIME = 3.0
@@ -43,14 +44,14 @@ def warm_up(model: Model, run: Run) -> Warm:
     for length in lengths[:-1]:
         tuner.run_stage(length)
     for extra in range(1 if planned else 1 + MAX_EXTRA_STAGES):
-        tuner.improve_stand_in()
-        tuner.run_stage(lengths[-1] * 2**extra)
+        tuner.improve_stand_in(most_rounds=1)  # the draws may still be on their way, and then exaggerate the error
+        chains = tuner.run_stage(length := lengths[-1] * 2**extra)
         time = autocorrelation_time(tuner.draws)
-        if tuner.draws.shape[1] > 8 * time:
+        if length > 8 * time or 4 * length * len(chains) * chains[0].work_per_step > WORK_BUDGET / 5:
             break
     error = tuner.stand_in_error()
     if error > TOLERATED_ERROR:
-        error = tuner.improve_stand_in()
+        error = tuner.improve_stand_in(most_rounds=4)
     chains, judge = tuner.run_stage(LAST_STAGE, gain=0.4), exact_table(model.tiles, len(tuner.x))
     for chain in chains:
         chain.judge, chain.step_size = judge, tuner.step_size
@@ -102,11 +103,13 @@ class _Tuner:
         self.step_size = float(np.exp(np.mean(np.log([chain.step_size for chain in chains]))))
         return chains
 
-    def improve_stand_in(self) -> float:
+    def improve_stand_in(self, most_rounds: int) -> float:
         """Centre the stand-in on the draws, and give it rows until it is close to the table. Returns its error."""
         self.x = self.space.intensities(self._settled()).mean(axis=0).clip(1e-100)
         self._compress()
-        while (error := self.stand_in_error()) > TOLERATED_ERROR and self._more_rows_would_pay():
+        for rounds_left in range(most_rounds, -1, -1):
+            if (error := self.stand_in_error()) <= TOLERATED_ERROR or not rounds_left or self.groups.count > _MOST_ROWS:
+                break
             self._compress(3 * self.groups.count)
         return error
 
@@ -118,9 +121,6 @@ class _Tuner:
         exact = exact_table(self.model.tiles, len(self.x))
         points = self.space.intensities(settled[:: -(-len(settled) // _N_ERRORS)])
         return float(np.std([exact.value(x, work) - self.stand_in.table.value(x, work) for x in points]))
-
-    def _more_rows_would_pay(self) -> bool:
-        return self.groups.count < min(self.model.tiles.weights.size, 4096)
 
     def _compress(self, n_groups: int | None = None) -> None:
         if n_groups is not None:
