@@ -150,8 +150,35 @@ def test_a_truncated_file_says_so(saved, share):
 def test_one_flipped_bit_in_the_draws_is_noticed(saved):
     content = bytearray(saved.read_bytes())
     with h5py.File(saved) as file:
-        content[file["posterior/theta"].id.get_chunk_info(0).byte_offset] ^= 1
+        content[file["posterior/theta"].id.get_offset()] ^= 1
     saved.write_bytes(content)
+    with pytest.raises(cb.InputError, match="damaged"):
+        cb.load(saved)
+
+
+def test_damage_anywhere_is_refused_or_harmless(tmp_path):
+    rng = np.random.default_rng(0)
+    draws = cb.Draws({"mu": rng.normal(size=(2, 20))}, {"diverging": rng.random((2, 20)) < 0.5})
+    path = write_archive(draws, tmp_path / "draws.nc")
+    whole = np.frombuffer(path.read_bytes(), np.uint8)
+    refused = 0
+    for position in rng.choice(np.flatnonzero(whole), 300):
+        damaged = whole.copy()
+        damaged[position : position + rng.choice([1, 8, 200])] = rng.choice([0, 255, rng.integers(256)])
+        path.write_bytes(damaged)
+        try:
+            loaded = cb.load(path)
+        except cb.InputError:
+            refused += 1
+        else:
+            assert_same(loaded, draws)
+    assert refused > 100
+
+
+def test_draws_that_hdf5_has_lost_are_not_read_as_zeros(saved):
+    with h5py.File(saved, "r+") as file:
+        del file["posterior/mu"]
+        file.create_dataset("posterior/mu", (2, 500), "f8")
     with pytest.raises(cb.InputError, match="damaged"):
         cb.load(saved)
 

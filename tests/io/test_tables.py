@@ -1,4 +1,6 @@
+import contextlib
 import gzip
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -171,3 +173,36 @@ def test_excel_with_a_title_and_with_a_second_sheet(tmp_path):
 def test_a_file_that_is_not_what_its_suffix_says(read, name):
     with pytest.raises(InputError, match=name):
         read(CLEAN, name)
+
+
+SCRAPS = [
+    *(mark.encode() for mark in ",;\t|\"\n\r#.-+e '0"),
+    b"\0",
+    b"\xff\xfe",
+    b"\xe9",
+    b"NA",
+    b"inf",
+    b"1e999",
+    b"1,234",
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_mangled_file_gives_columns_or_a_message_and_nothing_else(read, suffix):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"day": ["2024-01-30", "2024-01-31"], "z": [1.5, -2.25], "name": ["André", "a, b"]})
+    whole = frame.to_csv(index=False).encode() if suffix == "csv" else frame.to_parquet()
+    n_read = 0
+    for _ in range(200):
+        content = bytearray(whole)
+        for start in rng.integers(len(content), size=rng.integers(1, 4)):
+            scrap = SCRAPS[rng.integers(len(SCRAPS))]
+            content[start : start + (rng.integers(4) if suffix == "csv" else len(scrap))] = scrap
+        with contextlib.suppress(InputError):
+            table = read(bytes(content), f"table.{suffix}")
+            n_read += 1
+            for name, method in product(table.names, (table.text, table.numbers, table.dates)):
+                with contextlib.suppress(InputError):
+                    assert len(method(name)) == len(table)
+    assert 20 < n_read < 200

@@ -9,6 +9,7 @@ import dataclasses
 import json
 import os
 import re
+import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -113,7 +114,7 @@ def _fields(record: Any, writer: "_Writer") -> dict[str, Any]:
 class _Writer:
     def __init__(self, file: Any) -> None:
         self.file = file
-        self.written: dict[int, tuple[Array, str]] = {}  # holding the array keeps its id from being reused
+        self.written: dict[int, tuple[Array, dict[str, Any]]] = {}  # holding an array keeps its id from being reused
 
     def has(self, value: object) -> bool:
         return isinstance(value, Draws) and all(id(array) in self.written for array in value.values())
@@ -136,10 +137,11 @@ class _Writer:
         # netCDF has no booleans, dates or half precision.
         plain = np.int8 if kind == "b" else np.int64 if kind in "mM" else np.float32 if array.dtype == "f2" else None
         data = array if plain is None else array.astype(plain)
-        variable = group.create_variable(name, dims, data=data, fletcher32=array.size > 0)
+        # HDF5 guards the manifest, which guards the rest: given a damaged index, HDF5 returns zeros and no error.
+        variable = group.create_variable(name, dims, data=data, fletcher32=(group_name, name) == (_GROUP, "manifest"))
         if kind == "b":
             variable.attrs["dtype"] = "bool"  # as xarray marks them
-        self.written[id(array)] = array, f"{group_name}/{name}"
+        self.written[id(array)] = array, {"variable": f"{group_name}/{name}", "crc32": _checksum(data)}
 
     def describe(self, value: Any) -> Any:
         if isinstance(value, np.ndarray):
@@ -163,7 +165,11 @@ class _Writer:
                 flat = array.ravel().astype(np.int64) if array.dtype.kind in "mM" else array.ravel()
                 return {"values": self.describe(flat.tolist())}
             self.write_array(_GROUP, f"array_{len(self.written)}", array)
-        return {"variable": self.written[id(array)][1]}
+        return self.written[id(array)][1]
+
+
+def _checksum(array: Array) -> int:
+    return zlib.crc32(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).ravel().data)
 
 
 def _netcdf_name(name: str) -> str:
@@ -190,9 +196,12 @@ class _Reader:
                 return dict(self.rebuild(items))
             case {"kind": "array", "dtype": dtype, "shape": shape, "values": values}:
                 return np.array(self.rebuild(values), dtype).reshape(shape)
-            case {"kind": "array", "dtype": dtype, "variable": variable}:
+            case {"kind": "array", "dtype": dtype, "variable": variable, "crc32": checksum}:
                 if variable not in self.arrays:
-                    self.arrays[variable] = self.file[variable][()].astype(dtype, copy=False)
+                    stored = self.file[variable][()]
+                    if _checksum(stored) != checksum:
+                        raise ValueError(f"The checksum of {variable} is wrong.")
+                    self.arrays[variable] = stored.astype(dtype, copy=False)
                 return self.arrays[variable]
             case {"kind": "record", "class": name, "fields": fields}:
                 return self._record(name, fields)
