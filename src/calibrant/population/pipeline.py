@@ -47,8 +47,10 @@ class _Analysis:
     def fit(self, data: Likelihoods, rng: np.random.Generator) -> "PopulationFit":
         return fit_model(self._model_of(data), self.settings, rng)
 
-    def log_likelihood(self, params: Mapping[str, Any], data: Likelihoods) -> float:
+    def log_likelihood(self, params: Mapping[str, Any], data: Likelihoods) -> Any:
         return self._model_of(data).log_likelihood(params)
+
+    log_likelihood.vectorized = True  # type: ignore[attr-defined]
 
     def _model_of(self, data: Likelihoods) -> Model:
         """A fit and the hundred scores that follow it share one model, and so one table."""

@@ -61,10 +61,9 @@ def prior_sensitivity(model: Model, params: Mapping[str, Any], ess: float) -> Pr
     """From ``(draw, ...)`` parameters that are worth ``ess`` independent draws."""
     fractions = params["fractions"]
     scores = (fractions - fractions.mean(axis=0)) / fractions.std(axis=0).clip(1e-300)
-    log_likelihoods = [model.log_likelihood({k: v[draw] for k, v in params.items()}) for draw in range(len(fractions))]
     by_prior, by_likelihood = (
         math.log(2) * scores * (values - values.mean())[:, None]
-        for values in (_log_prior(model, params), np.array(log_likelihoods))
+        for values in (_log_prior(model, params), model.log_likelihood(params))
     )
     shifts, stderr = by_prior.mean(axis=0), by_prior.std(axis=0) / math.sqrt(ess)
     findings = []
