@@ -55,7 +55,7 @@ def test_forecast_evidence_and_calibration_share_one_verdict(run, tmp_path):
     assert (code, result["verdict"]) == (3, "inconclusive")
     assert [row["time"] for row in result["tables"]["forecast"]] == [5, 6, 5, 6]
     assert -15 < result["tables"]["evidence"][0]["log_evidence"] < -5
-    assert {"forecast", "calibration-metrics"} <= {path.stem for path in (tmp_path / "figures").iterdir()}
+    assert {"forecast", "calibration_metrics"} <= {path.stem for path in (tmp_path / "figures").iterdir()}
 
 
 def test_a_model_that_does_not_suit_the_data_fails(run, tmp_path):

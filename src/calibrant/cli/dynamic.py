@@ -67,6 +67,7 @@ def command(
     require_choice("--model", model, list(MODELS))
 
     from calibrant import dynamic
+    from calibrant.cli.calibrated import Calibrated
     from calibrant.dynamic.reporting import Analysis
     from calibrant.io.tables import read_table
 
@@ -86,10 +87,10 @@ def command(
         fit=fit,
         forecast=fit.forecast(forecast, rng=fit.seed) if forecast else None,
         evidence=fit.evidence(n_jobs=jobs, rng=fit.seed) if evidence else None,
-        calibration=fit.calibrate(sims, n_jobs=jobs, progress=not quiet, rng=fit.seed) if calibrate else None,
         columns=used,
     )
-    outputs.deliver(analysis, saved=fit)
+    tested = fit.calibrate(sims, n_jobs=jobs, progress=not quiet, rng=fit.seed) if calibrate else None
+    outputs.deliver(Calibrated(analysis, tested) if tested else analysis, saved=fit)
 
 
 def _read(

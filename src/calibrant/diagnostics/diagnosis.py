@@ -87,6 +87,14 @@ class Diagnosis(Judged):
 
         return pd.DataFrame(dict(self.statistics), index=pd.Index(self.names, name="variable"))
 
+    def estimates(self, variables: Iterable[str]) -> dict[str, Floats]:
+        """The columns that a fit's report shows, with a row for each scalar of these variables."""
+        ends = np.cumsum([np.prod(shape, dtype=int) for shape in self.shapes.values()])
+        rows = dict(zip(self.shapes, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
+        chosen = np.concatenate([np.empty(0, int), *(rows[name] for name in variables)])
+        shown = ("mean", "sd", "q2.5", "q50", "q97.5", "rhat", "ess_bulk")
+        return {statistic: self.statistics[statistic][chosen] for statistic in shown}
+
     def with_findings(self, extra: Iterable[Finding]) -> "Diagnosis":
         """A copy with more findings, which count towards its verdict."""
         return replace(self, findings=worst_first([*self.findings, *extra]))

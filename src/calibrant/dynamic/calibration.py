@@ -141,7 +141,9 @@ def calibrate(
     """Test this prior and model on series like this one. Ctrl-C returns what is done."""
     n_sims, share, seed = require_count("n_sims", n_sims, most=MAX_SIMS), require_alpha(alpha) / 2, as_seed(rng)
     if (size := n_sims * N_DRAWS * len(series) * len(prior.varying)) > MAX_KEPT:
-        raise InputError(f"Calibration would keep {size:,} values, past the limit of {MAX_KEPT:,}. Lower n_steps.")
+        raise InputError(
+            f"Calibration would keep {size:,} values, past the limit of {MAX_KEPT:,}. Lower n_steps or n_sims."
+        )
     model.likelihood(series)  # a model that cannot be fitted says so once, and not in every simulation
     experiment = prepare(*pipeline_like(prior, model, series), None, N_DRAWS, seed)
     keeper = _PathKeeper(**vars(experiment), varying=tuple(prior.varying))

@@ -1,7 +1,7 @@
-"""The tables and the document of a fit, alone or with its forecast, evidence and calibration."""
+"""The tables and the document of a fit, alone or with its forecast and evidence."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+from dataclasses import dataclass, field, fields, is_dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,42 +11,33 @@ from calibrant.core.arrays import Array
 from calibrant.core.distributions import Distribution
 from calibrant.core.draws import scalar_names
 from calibrant.core.errors import counted, listing
-from calibrant.core.findings import Finding, worst_first
+from calibrant.core.findings import Finding
 from calibrant.dynamic.prediction import Forecast
 from calibrant.report.document import Document, Judged, Picture, Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from calibrant.dynamic.calibration import DynamicCalibration
     from calibrant.dynamic.evidence import Evidence
     from calibrant.dynamic.fit import DynamicFit
-
-_STATISTICS = ("mean", "sd", "q2.5", "q50", "q97.5", "rhat", "ess_bulk")
-_VERDICTS = {
-    "pass": "The run converged, and no check failed.",
-    "fail": "A check failed, so do not rely on these estimates.",
-    "inconclusive": "The checks could not tell whether these estimates are right.",
-}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Analysis(Judged):
-    """A fit and whatever else the command was asked for, under one verdict."""
+    """A fit, with the forecast and the evidence that the command was asked for."""
 
     fit: "DynamicFit"
     forecast: Forecast | None = None
     evidence: "Evidence | None" = None
-    calibration: "DynamicCalibration | None" = None
     columns: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def findings(self) -> Sequence[Finding]:
-        return worst_first([*self.fit.findings, *(self.calibration.findings if self.calibration else ())])
+        return self.fit.findings
 
     def document(self) -> Document:
         own = self.fit.document()
-        summary, pictures, tables = [_VERDICTS[self.verdict], _overview(self.fit)], [*own.pictures], [*own.tables]
+        summary, pictures, tables = [own.summary], [*own.pictures], [*own.tables]
         settings = {"columns": dict(self.columns), **own.settings}
         if self.evidence:
             summary.append(f"The log evidence is {self.evidence.log:.2f} ± {self.evidence.error:.2f}.")
@@ -56,12 +47,6 @@ class Analysis(Judged):
             about = "The latest steps and the forecast: the median and the central 95%."
             pictures.append(Picture("forecast", "Forecast", about, partial(_draw, "forecast", self.fit, self.forecast)))
             tables.append(Table("forecast", "Forecast", _dated(self.forecast.columns())))
-        if self.calibration:
-            tested = self.calibration.document()
-            summary.append(tested.summary)
-            pictures += [replace(picture, key=f"calibration-{picture.key}") for picture in tested.pictures]
-            tables += [replace(table, key=f"calibration_{table.key}") for table in tested.tables]
-            settings["calibration"] = dict(tested.settings)
         return Document(own.title, " ".join(summary), self.findings, pictures, tables, settings)
 
 
@@ -76,7 +61,7 @@ def fit_document(fit: "DynamicFit", settings: Mapping[str, Any]) -> Document:
     laws = {**fit.observation.defaults, **fit.prior.parameters}
     return Document(
         "Time-varying parameters",
-        f"{_VERDICTS[fit.verdict]} {_overview(fit)}",
+        f"{fit.headline} {_overview(fit)}",
         fit.findings,
         pictures(fit),
         [table for table in tables if len(table.columns["variable"])],
@@ -117,22 +102,14 @@ def path_columns(fit: "DynamicFit") -> dict[str, Array]:
     """A row per varying parameter and step."""
     names = list(fit.prior.varying)
     labels = {"variable": np.repeat(np.array(names, str), len(fit.series)), "time": np.tile(fit.times, len(names))}
-    return labels | _statistics(fit, names)
+    return labels | fit.diagnosis.estimates(names)
 
 
 def constant_columns(fit: "DynamicFit") -> dict[str, Array]:
     """A row per scalar that does not vary."""
     names = [name for name in fit.draws if name not in fit.prior.varying]
     labels = [label for name in names for label in scalar_names(name, fit.diagnosis.shapes[name])]
-    return {"variable": np.array(labels, str)} | _statistics(fit, names)
-
-
-def _statistics(fit: "DynamicFit", names: Sequence[str]) -> dict[str, Array]:
-    shapes = fit.diagnosis.shapes
-    ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes.values()])
-    rows = dict(zip(shapes, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
-    chosen = np.concatenate([np.empty(0, int), *(rows[name] for name in names)])
-    return {statistic: fit.diagnosis.statistics[statistic][chosen] for statistic in _STATISTICS}
+    return {"variable": np.array(labels, str)} | fit.diagnosis.estimates(names)
 
 
 def _change_columns(fit: "DynamicFit") -> dict[str, Array]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from calibrant.core.arrays import Array
+from calibrant.core.draws import scalar_names
 from calibrant.core.errors import counted
 from calibrant.population.checks.predictive import measured_parts
 from calibrant.report.document import Document, Picture, Table
@@ -17,27 +18,20 @@ if TYPE_CHECKING:
 
     from calibrant.population.fit import PopulationFit
 
-_SHOWN = ("mean", "sd", "q2.5", "q50", "q97.5", "rhat", "ess_bulk")
-_VERDICTS = {
-    "pass": "The fit passed its checks.",
-    "fail": "Do not rely on this fit yet.",
-    "inconclusive": "The checks cannot tell whether this fit is right.",
-}
-
 
 def population_document(fit: "PopulationFit", settings: Mapping[str, Any]) -> Document:
     """The document of one fit, given the settings that every fit has."""
     model, statistics = fit.model, fit.diagnosis.statistics
     shape = "with a slope inside each" if model.slopes else "flat inside each" if model.bins.n_dims else "classes"
     objects, bins = counted(round(model.data.n_objects), "object"), counted(model.bins.n_bins, "bin")
-    summary = f"{_VERDICTS[fit.verdict]} {objects} were fitted in {bins} ({shape}) by the {fit.engine} engine."
+    summary = f"{fit.headline} {objects} were fitted in {bins} ({shape}) by the {fit.engine} engine."
     if np.isfinite(statistics["rhat"]).any():
         worst = np.nanmax(statistics["rhat"]), np.nanmin(statistics["ess_bulk"])
         summary += " The largest R-hat is {:.3f}, and the smallest bulk ESS {:,.0f}.".format(*worst)
 
     about = "The true values of the population: the posterior median, and bands that hold 68% and 95% of it."
     pictures = [Picture("population", "The population", about, fit.plot)]
-    if not isinstance(measured_parts(model, {}, fit.seed), str):
+    if not isinstance(measured_parts(model, fit.draws, fit.seed), str):
         about = (
             "The measurements, against those that the fitted population would give. About 1 in 20 should fall outside."
         )
@@ -50,31 +44,21 @@ def population_document(fit: "PopulationFit", settings: Mapping[str, Any]) -> Do
     tables = [Table(name, name.capitalize(), bin_columns(fit, name), note * (name == "fractions")) for name in per_bin]
     others = [name for name in fit.draws if name not in (*per_bin, "slopes", "response")]
     if others:
-        rows = np.concatenate([_rows_of(fit, name) for name in others])
-        columns = {"variable": [fit.diagnosis.names[row] for row in rows], **_statistics(fit, rows)}
+        labels = [label for name in others for label in scalar_names(name, fit.diagnosis.shapes[name])]
+        columns: dict[str, Any] = {"variable": labels, **fit.diagnosis.estimates(others)}
         tables.append(Table("parameters", "Other parameters", columns))
 
     own = {"n_objects": model.data.n_objects, "bins": repr(model.bins).strip("<>").removeprefix("Bins: ")}
     own |= {"prior": repr(model.prior), "within": fit.within, "within_reason": fit.within_reason}
     if model.selection is not None:
         own["selection"] = repr(model.selection).strip("<>").removeprefix("Selection: ")
-    if model.bins.n_dims:
-        own["edges"] = [edges.tolist() for edges in model.bins.axes]
-    return Document("Population", summary, fit.findings, pictures, tables, {**own, **settings, **fit.details})
+    lengths = {name: fit.details[name] for name in ("n_warmup", "thin") if name in fit.details}
+    return Document("Population", summary, fit.findings, pictures, tables, {**own, **settings, **lengths})
 
 
 def bin_columns(fit: "PopulationFit", name: str) -> dict[str, Sequence[Any] | Array]:
     """A row per bin: its label, and the statistics of one variable there."""
-    return {"bin": fit.bins.labels, **_statistics(fit, _rows_of(fit, name))}
-
-
-def _rows_of(fit: "PopulationFit", name: str) -> Array:
-    sizes = {other: int(np.prod(shape)) for other, shape in fit.diagnosis.shapes.items()}
-    return sum(list(sizes.values())[: list(sizes).index(name)]) + np.arange(sizes[name])
-
-
-def _statistics(fit: "PopulationFit", rows: Array) -> dict[str, Array]:
-    return {column: fit.diagnosis.statistics[column][rows] for column in _SHOWN}
+    return {"bin": fit.bins.labels, **fit.diagnosis.estimates([name])}
 
 
 def _plot_trace(fit: "PopulationFit") -> "Figure":
