@@ -12,6 +12,7 @@ from calibrant import dynamic as dyn
 from calibrant.dynamic.evidence import evidence
 
 POSITIVE = (0, None)
+LARGEST_GAP = 6
 
 
 def smallest_ess(draws) -> float:
@@ -30,18 +31,20 @@ def fit_ours(data, prior, model, run: Run):
     return smallest_ess(result.draws) / seconds, result.draws
 
 
-def fit_nutpie(model, ours, run: Run, n_chains: int = 4) -> float:
-    """nutpie's smallest bulk ESS per second, once its means have been found to agree with ours."""
+def fit_nutpie(model, ours, run: Run, n_chains: int = 4) -> tuple[float, float]:
+    """nutpie's smallest bulk ESS per second, and the largest gap between its means and ours, in Monte Carlo errors."""
     import nutpie
 
     compiled, n = nutpie.compile_pymc_model(model), 30 if run.quick else 1000
     settings = {"draws": n, "tune": n, "chains": n_chains, "cores": 1, "progress_bar": False, "save_warmup": False}
     seconds, trace = timed(lambda: nutpie.sample(compiled, seed=0, **settings))
     theirs = {name: trace["posterior"][name].to_numpy() for name in ours}
-    for name in () if run.quick else ours:
-        error = np.hypot(cb.diagnostics.mcse(ours[name]), cb.diagnostics.mcse(theirs[name]))
-        assert np.max(np.abs(ours[name].mean(axis=(0, 1)) - theirs[name].mean(axis=(0, 1))) / error) < 6, name
-    return smallest_ess(theirs) / seconds
+    gaps = [
+        np.abs(ours[name].mean(axis=(0, 1)) - theirs[name].mean(axis=(0, 1)))
+        / np.hypot(cb.diagnostics.mcse(ours[name]), cb.diagnostics.mcse(theirs[name]))
+        for name in ours
+    ]
+    return smallest_ess(theirs) / seconds, max(float(np.max(gap)) for gap in gaps)
 
 
 def pymc_walk(name: str, walk: dyn.RandomWalk, n_steps: int, centred: bool):
@@ -65,12 +68,13 @@ def poisson_walk(run: Run) -> Race:
     counts = run.rng.poisson(np.exp(1 + np.cumsum(0.04 * run.rng.standard_normal(n_steps))))
     walk = dyn.RandomWalk(sigma=cb.HalfNormal(0.2), initial=cb.Normal(0, 2), bounds=POSITIVE)
     ours, draws = fit_ours(counts, dyn.JointPrior(rate=walk), dyn.Poisson(), run)
-    rates = {}
+    rates, gaps = {}, {}
     for label in ("centred", "non-centred"):
         with pm.Model() as model:
             pm.Poisson("counts", pymc_walk("rate", walk, n_steps, label == "centred"), observed=counts)
-        rates[label] = fit_nutpie(model, draws, run)
+        rates[label], gaps[label] = fit_nutpie(model, draws, run)
     best = max(rates, key=rates.get)
+    assert run.quick or gaps[best] < LARGEST_GAP, gaps  # the worse one may mix too badly to know its own error
     work = f"Poisson random walk, {n_steps:,} steps, sigma inferred"
     return Race(work, ours, rates[best], "ESS/s", "nutpie", 20, f"nutpie {best}, its better parametrisation")
 
@@ -128,9 +132,11 @@ def diffusion(run: Run) -> Race:
     with pm.Model() as model:
         paths = [pymc_walk(name, walk, len(data), centred=False) for name, walk in walks.items()]
         pm.Potential("trials", pymc_diffusion(data[:, 0], data[:, 1] == 1, *paths, pm.Gamma("non_decision", 6, 20)))
+    theirs, gap = fit_nutpie(model, draws, run, n_chains=1)
+    assert run.quick or gap < LARGEST_GAP, gap
     work = f"Diffusion model with drift and threshold varying, {len(data):,} real trials"
     note = "nutpie is non-centred, and runs one chain of 1,000 draws to save time"
-    return Race(work, ours, fit_nutpie(model, draws, run, n_chains=1), "ESS/s", "nutpie", 10, note)
+    return Race(work, ours, theirs, "ESS/s", "nutpie", 10, note)
 
 
 LEVEL, SMALL = cb.Normal(1.5, 0.5), cb.HalfNormal(0.1)
