@@ -65,3 +65,8 @@ def test_the_edge_of_the_support_has_its_limiting_density():
 def test_bad_parameters_are_named(build, words):
     with pytest.raises(cb.InputError, match=words):
         build()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_quantile_past_the_largest_float_is_infinite_without_a_warning():
+    assert cb.InverseGamma(0.001, 0.001).quantile(0.9) == np.inf

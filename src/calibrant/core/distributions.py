@@ -74,8 +74,9 @@ class Distribution:
         """The values below which these shares of the distribution lie."""
         _, first, second, location, scale, _ = self.packed
         below = np.asarray(probabilities, dtype=np.float64)
-        standard = _standard_quantiles(self._family, first, second, below if scale > 0 else 1 - below)
-        return np.asarray(location + scale * standard)
+        with np.errstate(divide="ignore", over="ignore"):  # a vague law's quantiles can lie past the largest float
+            standard = _standard_quantiles(self._family, first, second, below if scale > 0 else 1 - below)
+            return np.asarray(location + scale * standard)
 
     def __add__(self, amount: float) -> Self:
         return replace(self, shift=self.shift + amount)
