@@ -244,6 +244,20 @@ def test_one_step_and_no_data():
     assert worst_z(posterior([np.nan] * 5, prior, dyn.Normal()).draws["mean_p"], 1 / 31) < Z_LIMIT
 
 
+@pytest.mark.slow
+def test_a_default_run_reaches_the_rare_reading_of_a_short_series():
+    """Either noise or the path explains two counts. The oracle weights draws from the prior."""
+    counts, model = np.array([194, 889]), dyn.NegativeBinomial()
+    prior = dyn.default_prior(counts, model, "smooth")
+    drawn = prior.sample(1_000_000, 2, rng=0).variables
+    shapes = drawn["shape"].reshape(-1, 1)
+    weights = np.nan_to_num(stats.nbinom.pmf(counts, shapes, shapes / (shapes + drawn["rate"])).prod(axis=1))
+    exact = np.average(shapes[:, 0] > 100, weights=weights)
+    fit = dyn.infer(counts, prior, model, rng=0, progress=False)
+    assert fit.diagnosis.passed
+    assert worst_z(fit.draws["shape"] > 100, exact) < Z_LIMIT
+
+
 def test_a_short_run_warns():
     with pytest.warns(cb.CalibrantWarning):
         dyn.infer(LEVELS, dyn.JointPrior(mean=dyn.RandomWalk(), sd=1), dyn.Normal(), n_draws=10, progress=False, rng=0)
