@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import calibrant as cb
@@ -25,6 +26,12 @@ def test_a_simulator_s_whole_output_serves_as_the_targets():
     assert result.ranks.equals(cb.sbc_from_draws(estimates, targets, rng=0).ranks)
     assert result.passed
     assert "'x' and 'n'" in finding(result, "no-estimates").message
+
+
+def test_targets_can_be_a_table():
+    estimates, targets = exact(shape=())
+    result = cb.sbc_from_draws({"mu": estimates}, pd.DataFrame({"mu": targets}, index=range(100, 0, -1)), rng=0)
+    np.testing.assert_array_equal(result.ranks["mu"], (estimates < targets[:, None]).sum(axis=1))
 
 
 def test_a_planted_bias_is_named_and_a_nan_costs_one_simulation():

@@ -29,13 +29,15 @@ def sbc_from_draws(estimates: Any, targets: Any, alpha: float = 0.01, rng: RngLi
         estimates: Draws shaped ``(sim, draw, ...)`` or ``(sim, chain, draw, ...)``, a list with an array of any
             length for each simulation, or a dict of these. Independent draws are all used, up to 999; correlated
             ones are thinned.
-        targets: Truths shaped ``(sim, ...)``, or a dict of them. A plain array is named "theta". To rank the
-            log-likelihood too, give it in both dicts as "log_likelihood". Names that only ``targets`` has, such as
+        targets: Truths shaped ``(sim, ...)``, or a dict or DataFrame of them. A plain array is named "theta". To rank
+            the log-likelihood too, give it in both as "log_likelihood". Names that only ``targets`` has, such as
             the simulated data, are listed as not checked.
         alpha: The chance that right posteriors fail, over all quantities and tests together.
         rng: Breaks ties.
     """
     alpha, seed = require_alpha(alpha), as_seed(rng)
+    if isinstance(estimates, Mapping) and hasattr(targets, "columns"):
+        targets = {name: targets[name] for name in targets.columns}
     draws, truths = _by_name(estimates, targets)
     n_sims = len(next(iter(truths.values())))
     read = [_read(index, draws, truths, seed) for index in range(n_sims)]
