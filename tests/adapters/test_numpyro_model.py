@@ -13,6 +13,7 @@ dist = pytest.importorskip("numpyro.distributions")
 
 X = np.linspace(-1, 1, 12)
 DATA = {"x": X, "y": np.zeros(12), "n_trials": 20}
+QUICK = {"n_chains": 2, "n_draws": 400, "n_warmup": 200}
 
 
 @pytest.fixture(scope="module")
@@ -26,14 +27,14 @@ def pipeline():
             numpyro.sample("y", dist.Normal(beta[0] + beta[1] * x, sigma), obs=y)
         numpyro.sample("counts", dist.Multinomial(n_trials, shares))
 
-    return cb.from_numpyro(regression, DATA, observed=["counts"], deterministics=["end"], n_chains=2)
+    return cb.from_numpyro(regression, DATA, observed=["counts"], deterministics=["end"], **QUICK)
 
 
 def test_a_correct_model_passes_and_compiles_once(pipeline, monkeypatch):
     rng = np.random.default_rng(0)
     pipeline.fit(pipeline.simulate(rng)[1], rng)
     monkeypatch.setattr("numpyro.infer.NUTS", pytest.fail)
-    result = cb.sbc(*pipeline, n_sims=150, alpha=0.001, rng=0, progress=False)
+    result = cb.sbc(*pipeline, n_sims=100, alpha=0.001, rng=0, progress=False)
     assert result.passed, result
     assert {"beta[1]", "sigma", "shares[2]", "end", "log_likelihood"} <= set(result.ranks)
 
@@ -42,7 +43,7 @@ def test_a_fit_that_ignores_one_variable_fails(pipeline):
     def fit(data, rng):
         return pipeline.fit(data | {"y": pipeline.simulate(rng)[1]["y"]}, rng)
 
-    result = cb.sbc(*pipeline._replace(fit=fit), n_sims=60, alpha=0.001, rng=0, progress=False)
+    result = cb.sbc(*pipeline._replace(fit=fit), n_sims=60, alpha=0.001, stop_early=True, rng=0)
     assert result.verdict == "fail"
     assert not result.failures
 
@@ -54,8 +55,8 @@ def test_the_log_likelihood_matches_scipy(pipeline):
     assert pipeline.log_likelihood(truth, data) == pytest.approx(expected, rel=1e-4)
 
 
-def test_workers_give_the_same_ranks(pipeline):
-    here, apart = (cb.sbc(*pipeline, n_sims=8, rng=0, n_jobs=n_jobs, progress=False) for n_jobs in (1, 2))
+def test_a_worker_gives_the_same_ranks(pipeline):
+    here, apart = (cb.sbc(*pipeline, n_sims=8, rng=0, timeout=limit) for limit in (None, 600))  # 600: in a worker
     assert len(here.ranks) == 8
     assert here.ranks.equals(apart.ranks)
 

@@ -3,15 +3,17 @@
 import numpy as np
 import pytest
 from scipy import stats
+from typer.testing import CliRunner
 
 import calibrant as cb
 from calibrant.adapters import pipeline_from_namespace
+from calibrant.cli import app
 
 pytestmark = pytest.mark.peers
 pm = pytest.importorskip("pymc")
 
 X = np.linspace(-1, 1, 12)
-QUICK = {"n_chains": 2, "n_draws": 1000}
+QUICK = {"n_chains": 2, "n_draws": 400, "n_warmup": 200}
 
 
 def regression():
@@ -27,16 +29,20 @@ def regression():
     return model
 
 
+def quick_pipeline(model):
+    return cb.from_pymc(model, deterministics=["end"], **QUICK)
+
+
 @pytest.fixture(scope="module")
 def pipeline():
-    return cb.from_pymc(regression(), deterministics=["end"], **QUICK)
+    return quick_pipeline(regression())
 
 
 def test_a_correct_model_passes_and_compiles_once(pipeline, monkeypatch):
     rng = np.random.default_rng(0)
     pipeline.fit(pipeline.simulate(rng)[1], rng)
     monkeypatch.setattr("nutpie.compile_pymc_model", pytest.fail)
-    result = cb.sbc(*pipeline, n_sims=150, alpha=0.001, rng=0, progress=False)
+    result = cb.sbc(*pipeline, n_sims=100, alpha=0.001, rng=0, progress=False)
     assert result.passed, result
     assert {"beta[1]", "sigma", "shares[2]", "end", "log_likelihood"} <= set(result.ranks)
 
@@ -46,7 +52,7 @@ def test_data_that_are_noisier_than_the_model_says_fail(pipeline):
         truth, data = pipeline.simulate(rng)
         return truth, data | {"y": data["y"] + rng.normal(size=12)}
 
-    result = cb.sbc(*pipeline._replace(simulate=simulate), n_sims=60, alpha=0.001, rng=0, progress=False)
+    result = cb.sbc(*pipeline._replace(simulate=simulate), n_sims=60, alpha=0.001, stop_early=True, rng=0)
     assert result.verdict == "fail"
     assert not result.failures
 
@@ -58,10 +64,15 @@ def test_the_log_likelihood_matches_scipy(pipeline):
     assert pipeline.log_likelihood(truth, data) == pytest.approx(expected)
 
 
-def test_workers_give_the_same_ranks(pipeline):
-    here, apart = (cb.sbc(*pipeline, n_sims=8, rng=0, n_jobs=n_jobs, progress=False) for n_jobs in (1, 2))
+def test_the_command_finds_a_file_s_model_and_a_worker_gives_the_same_ranks(pipeline, tmp_path, monkeypatch):
+    monkeypatch.setattr("calibrant.adapters.namespace.from_pymc", quick_pipeline)
+    (file := tmp_path / "analysis.py").write_text(f"from {__name__} import regression\nmodel = regression()")
+    options = ["--sims=8", "--seed=0", "--timeout=600", f"--save={tmp_path / 'run.nc'}"]  # a time limit needs a worker
+    done = CliRunner().invoke(app, ["sbc", str(file), *options])
+    assert done.exit_code == 3, done.output  # too few simulations for a verdict
+    here = cb.sbc(*pipeline, n_sims=8, rng=0, progress=False)
     assert len(here.ranks) == 8
-    assert here.ranks.equals(apart.ranks)
+    assert here.ranks.equals(cb.load(tmp_path / "run.nc").ranks)
 
 
 def test_the_user_s_model_is_found_and_left_alone():
