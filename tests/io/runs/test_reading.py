@@ -42,6 +42,8 @@ SOURCES = {
     "from R": lambda: wide().rename(columns={"chain": ".chain", "draw": ".iteration"}).assign(**{".draw": range(120)}),
     "index": lambda: wide().set_index(["chain", "draw"]),
     "named chains": lambda: wide().assign(chain=lambda table: table.chain.map({1: "a", 2: "b", 3: "c"})),
+    "columns": lambda: wide().to_dict("list"),
+    "records": lambda: wide().to_records(index=False),
     "arrow": lambda: pa.Table.from_pandas(wide()),
     "long": long,
     "long without draws": lambda: long().drop(columns="draw"),
@@ -187,3 +189,22 @@ def test_a_pickle_in_a_file_is_never_loaded(tmp_path):
     np.savez(tmp_path / "run.npz", x=np.array([{}], dtype=object))
     with pytest.raises(cb.InputError, match=r"run\.npz"):
         cb.read_draws(tmp_path / "run.npz")
+
+
+def test_a_series_keeps_its_name_and_chains():
+    np.testing.assert_array_equal(cb.read_draws(wide().set_index(["chain", "draw"]).mu)["mu"], VARIABLES["mu"])
+
+
+def test_a_counter_is_left_out_and_a_variable_of_the_same_name_is_not():
+    with pytest.warns(cb.CalibrantWarning, match="'index' and 'sample'"):
+        assert_read(wide().rename(columns={"draw": "sample"}).reset_index())
+    assert "index" in cb.read_draws(wide().assign(index=np.arange(120) % 7))
+
+
+def test_chains_are_never_pooled_or_taken_for_variables_silently():
+    with pytest.raises(cb.InputError, match="look like chains"):
+        cb.diagnose(pd.DataFrame(VARIABLES["mu"].T, columns=["chain:1", "chain:2", "chain:3"]))
+    stacked = pd.concat([pd.DataFrame({"mu": chain}) for chain in VARIABLES["mu"]], keys=range(3))
+    with pytest.raises(cb.InputError, match="levels without names"):
+        cb.diagnose(stacked)
+    np.testing.assert_array_equal(cb.read_draws(stacked.rename_axis(["chain", "draw"]))["mu"], VARIABLES["mu"])

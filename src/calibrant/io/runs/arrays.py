@@ -11,6 +11,7 @@ from calibrant.core.errors import InputError
 from calibrant.io.numbers import require_numbers
 from calibrant.io.runs.run import Run, join_runs
 from calibrant.io.runs.sampler_stats import sampler_columns, standard_stats
+from calibrant.io.runs.tabular import is_table, run_from_columns
 
 Axes: TypeAlias = Literal["chain,draw", "draw,chain", "draw"]
 AXES = ("chain,draw", "draw,chain", "draw")
@@ -29,6 +30,8 @@ def run_from_mapping(source: Mapping[Any, Any], axes: Axes | None) -> Run:
     if axes in (None, "chain,draw") and any(map(_is_ragged, variables.values())):
         return _run_from_ragged(variables, stats)
     variables, stats = ({name: require_numbers(repr(name), item) for name, item in group.items()} for group in groups)
+    if axes is None and is_table(variables | stats):
+        return run_from_columns({name: values.astype(np.float64) for name, values in (variables | stats).items()})
     axes = axes or _evident_axes(variables)
     variables, stats = ({name: _oriented(name, item, axes) for name, item in g.items()} for g in (variables, stats))
     return Run(Draws(variables, standard_stats(stats)))

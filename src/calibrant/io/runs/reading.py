@@ -4,7 +4,6 @@ import os
 import warnings
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -101,7 +100,7 @@ def read_run(
         for name, values in kept.items():
             warmup[name] = np.concatenate([warmup.get(name, values[:, :0]), values[:, :n_warmup]], axis=1)
         kept, stats = ({name: values[:, n_warmup:] for name, values in group.items()} for group in (kept, stats))
-    return replace(run, draws=Draws(kept, stats, warmup))
+    return Run(Draws(kept, stats, warmup), run.findings, run.chain_names, run.counts_from_one)
 
 
 def _known(names: str | Iterable[str], draws: Draws) -> list[str]:
@@ -125,6 +124,8 @@ def _read(source: Any, axes: Axes | None) -> Run:
         return run_from_mapping(source, axes)
     if isinstance(getattr(source, "draws", None), Draws):
         return Run(source.draws)
+    if hasattr(source, "to_frame") and hasattr(source, "index"):  # a Series, whose index may number the chains
+        return tabular.run_from_frame(source.to_frame(source.name or "x"))
     if hasattr(source, "__array__"):
         fields = getattr(getattr(source, "dtype", None), "names", None)
         return run_from_mapping({name: source[name] for name in fields} if fields else {"x": source}, axes)

@@ -46,7 +46,7 @@ def standard_stats(recorded: Mapping[str, Array], max_tree_depth: int | None = N
     for spelling, values in recorded.items():
         name = _OUR_NAMES.get(spelling.lower(), spelling)
         if name in _FLAGS:  # PyMC records one for each step method
-            stats[name] = np.asarray((values > 0).any(axis=tuple(range(2, values.ndim))))
+            stats[name] = np.logical_or.reduce(values > 0, axis=tuple(range(2, values.ndim)))
         elif values.ndim == 2:
             stats[name] = values
     if max_tree_depth is not None:

@@ -25,6 +25,8 @@ _DRAW = re.compile(r"(?i)\.?(draws?|iterations?|iter)([ _.]?(id|idx|index|no|num
 _NAME = re.compile(r"(?i)\.?(variable|parameter|param|name|var|key)")
 _VALUE = re.compile(r"(?i)\.?values?")
 _ROW_NUMBERS = re.compile(r"(?i)column 1|unnamed: 0|__index_level_0__")
+_ONE_CHAIN = re.compile(r"(?i)chain[ _.:]?\d+")
+_MAY_COUNT = re.compile(r"(?i)\.?(index|level_0|row|id|samples?|step|state|gen|generation)")
 _TRUTHS = {"true": 1.0, "false": 0.0}
 
 
@@ -35,13 +37,19 @@ def run_from_file(path: Path) -> Run:
     table = read_table(path)
     columns = {name: _file_column(table, name) for name in table.names}
     try:
-        return _run_from_columns(columns)
+        return run_from_columns(columns)
     except InputError as error:
         raise InputError(f"Cannot use {path}. {error}") from None
 
 
 def run_from_frame(frame: "pd.DataFrame") -> Run:
     """Read a DataFrame. The chain and draw may be levels of its index."""
+    if (
+        frame.index.nlevels > 1
+        and None in frame.index.names
+        and not _matching(_CHAIN, map(str, [*frame.index.names, *frame]))
+    ):
+        raise InputError("The index has levels without names. Say what they are: rename_axis(['chain', 'draw']).")
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = frame.reset_index(levels) if levels else frame
     columns = {str(name).strip(): _frame_column(column) for name, column in frame.items()}
@@ -49,7 +57,14 @@ def run_from_frame(frame: "pd.DataFrame") -> Run:
         raise InputError("Two columns of the table have the same name. Give each its own.")
     if frame.empty:
         raise InputError("The table is empty. Give it a row for each draw.")
-    return _run_from_columns(columns)
+    return run_from_columns(columns)
+
+
+def is_table(variables: Mapping[str, Array]) -> bool:
+    """Whether arrays are the columns of a table that numbers its chains or draws."""
+    numbered = _matching(_CHAIN, variables) or _matching(_DRAW, variables)
+    shapes = {values.shape for values in variables.values()}
+    return bool(numbered) and len(shapes) == 1 and len(shape := shapes.pop()) == 1 and shape[0] > 0
 
 
 def _file_column(table: "InputTable", name: str) -> Array:
@@ -86,7 +101,8 @@ def _matching(pattern: re.Pattern[str], names: Iterable[str]) -> list[str]:
     return [name for name in names if pattern.fullmatch(name)]
 
 
-def _run_from_columns(columns: dict[str, Array]) -> Run:
+def run_from_columns(columns: dict[str, Array]) -> Run:
+    """Read columns of equal length, each of numbers or of text."""
     n_rows = len(next(iter(columns.values())))
     for name in _matching(_ROW_NUMBERS, columns):
         if columns[name].dtype.kind == "U" or np.array_equal(columns[name], np.round(columns[name])):
@@ -162,21 +178,35 @@ def _run_from_wide(chains: Array, draws: Ints | None, columns: Mapping[str, Arra
     for name in stat_names:
         if is_flag(name):
             _key(name, stats[name])
-    words = [name for name, cells in columns.items() if cells.dtype.kind == "U"]
-    names = [name for name in columns if name not in stats and columns[name].dtype.kind != "U"]
+    labels, members = _rows_by_chain(chains, draws, has_chains)
+    others = {
+        name: cells for name, cells in columns.items() if cells.dtype.kind == "U" or _counts(name, cells, members)
+    }
+    names = [name for name in columns if name not in stats and name not in others]
     if not names:
         raise InputError("No column holds draws. Give a column of numbers for each variable, beside chain and draw.")
+    if not has_chains and len(apart := _matching(_ONE_CHAIN, names)) > 1:
+        raise InputError(
+            f"The columns {listing(map(repr, apart))} look like chains, which would not be compared. Stack them in "
+            "one column beside a column 'chain', or rename them if they are variables."
+        )
     layout, table = layout_of(names), np.stack([columns[name] for name in names])
-    labels, members = _rows_by_chain(chains, draws, has_chains)
     runs = [
         Run(Draws(layout.variables(table[:, rows]), standard_stats({key: stats[key][None, rows] for key in stats})))
         for rows in members
     ]
     run, findings = join_runs(runs, labels), []
-    if words:
-        message = f"Columns that hold no draws were left out: {listing(map(repr, words))}."
+    if others:
+        message = f"Columns that hold no draws were left out: {listing(map(repr, others))}."
         findings.append(Finding("not-numbers", "not checked", message, "If one marks the chains, name it 'chain'."))
     return Run(run.draws, (*run.findings, *findings), run.chain_names, layout.counts_from_one)
+
+
+def _counts(name: str, cells: Array, members: Sequence[Ints]) -> bool:
+    """A model may have an ``index`` or a ``state`` of its own, but that does not rise at every draw."""
+    return bool(_MAY_COUNT.fullmatch(name)) and all(
+        len(rows) > 5 and np.diff(cells[rows]).min() >= 1 for rows in members
+    )
 
 
 def _rows_by_chain(chains: Array, draws: Ints | None, has_chains: bool) -> tuple[list[str], Sequence[Ints]]:
