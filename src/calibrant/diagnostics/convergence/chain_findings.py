@@ -80,7 +80,7 @@ def _constant(summary: Summary) -> Iterator[Finding]:
         message = f"Every draw is the same for {_among(summary, numbers)}, so convergence was not checked there."
         advice = "That is expected of a fixed quantity. A parameter that should vary is stuck."
         yield Finding("constant", "not checked", message, advice, summary.label(numbers[0]))
-    if not summary.varies.any():
+    if not summary.n_checked:
         advice = "Check that the sampler moves, and that these are the variables that it sampled."
         yield Finding("nothing-checked", "inconclusive", "No variable could be checked.", advice)
 
@@ -104,9 +104,10 @@ def _frozen(summary: Summary) -> Iterator[Finding]:
 
 def _identical(summary: Summary) -> Iterator[Finding]:
     """Copies of one chain agree perfectly, and prove nothing."""
-    if not summary.varies.any():
-        return
     draws, seen = summary.draws, dict[bytes, int]()
+    last_draws = next(iter(draws.variables.values()))[:, -1]
+    if not summary.n_checked or len({chain.tobytes() for chain in last_draws}) == len(last_draws):
+        return
     for chain, values in enumerate(summary.values(int(summary.varies.argmax()))):
         twin = seen.setdefault(values.tobytes(), chain)
         if twin == chain or np.count_nonzero(np.diff(values)) < min(_MOVES_THAT_RULE_OUT_CHANCE, draws.n_draws - 1):
@@ -126,7 +127,7 @@ def _high_rhat(summary: Summary, limit: float, ess_holds: bool) -> Iterator[Find
     message = f"R-hat is above {limit:g} for {_among(summary, high)}, and reaches {worst:.3f}."
     # Simes's test holds its level for correlated variables, which a count of the excesses would not.
     chances = np.sort(summary.rhat_chance[high])
-    by_chance = np.all(chances > _CHANCE_LEVEL * np.arange(1, high.size + 1) / summary.varies.sum())
+    by_chance = np.all(chances > _CHANCE_LEVEL * np.arange(1, high.size + 1) / summary.n_checked)
     if by_chance and ess_holds:
         message += " Healthy chains of this length do that by chance."
         yield Finding("high-rhat", "warning", message, "Longer chains would remove the doubt.", label, worst, limit)

@@ -46,7 +46,7 @@ class Scalars:
     def values(self, number: int) -> Floats:
         """A scalar's draws, ``(chain, draw)``."""
         name, index = self.locate(number)
-        return np.asarray(self.draws[name][:, :, *index], dtype=np.float64)
+        return np.asarray(self.draws[name][(slice(None),) * 2 + index], dtype=np.float64)
 
     def listing(self, numbers: Sequence[int] | Ints) -> str:
         """The first few labels, and how many more there are."""
@@ -66,6 +66,7 @@ class Summary(Scalars):
         statistics: The columns of the table.
         finite: Which scalars are finite throughout.
         varies: Which of those are not constant.
+        n_checked: How many vary.
         may_be_frozen: Which of those have a chain that starts, passes its middle and ends at one value.
         rhat_chance: How often chance gives so large an R-hat. It is 1 for those within the limit.
     """
@@ -77,6 +78,7 @@ class Summary(Scalars):
         self.statistics: dict[str, Floats] = dict(zip(COLUMNS, table, strict=False))
         self.rhat_chance: Floats = table[-4]
         self.finite, self.varies, self.may_be_frozen = table[-3:] > 0
+        self.n_checked = np.count_nonzero(self.varies)
 
 
 def _rows(block: Block, max_rhat: float) -> Floats:
@@ -88,7 +90,7 @@ def _rows(block: Block, max_rhat: float) -> Floats:
         rows[5], rows[6], rows[7] = rank_rhat(block), effective_size(block.scores[0]), tail_size(block)
         rows[9] = tail_shape(block)
         rows[5 : len(COLUMNS), ~block.varies] = np.nan
-        if (excess := rows[5] > max_rhat).any():
+        if np.count_nonzero(excess := rows[5] > max_rhat):
             rows[-4, excess] = chance_of_rhat(block, excess)
     rows[: len(COLUMNS), ~block.finite] = np.nan
     first, middle, last = values[:, :, 0], values[:, :, values.shape[2] // 2], values[:, :, -1]
