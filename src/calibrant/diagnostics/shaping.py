@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from calibrant.core.arrays import Array
-from calibrant.core.errors import InputError, counted, listing, require_floats, suggestion
+from calibrant.core.errors import InputError, counted, listing, suggestion
+from calibrant.io.numbers import require_numbers
 
 Values: TypeAlias = Mapping[str, ArrayLike] | ArrayLike
 
@@ -38,12 +39,7 @@ class Column(NamedTuple):
 
 def as_numbers(name: str, values: ArrayLike) -> Array:
     """An array of real numbers in the type that it came in, so that a memory map stays on disk."""
-    if isinstance(values, list | tuple | np.ma.MaskedArray):
-        array: Array = require_floats(name, values)
-    elif (array := np.asarray(values)).dtype.kind == "c":
-        raise InputError(f"{name} is complex. Pass its real and imaginary parts as separate variables.")
-    elif array.dtype.kind not in "fiub":
-        array = require_floats(name, array)
+    array = require_numbers(name, values)
     if array.size == 0:
         raise InputError(f"{name} is empty: its shape is {array.shape}.")
     return array
@@ -80,6 +76,11 @@ def varying(
         full = draws if draws.ndim == 4 else draws[..., None]
         full_truths = truths[..., None] if truths is not None and truths.ndim == 2 else truths
         if truths is not None and full_truths is not None and full_truths.shape != full.shape[:1] + full.shape[2:]:
+            if key is not None and truths.shape in ((len(full),), (len(full), 1)):
+                raise InputError(
+                    f"targets[{key!r}] has shape {truths.shape}, so it does not change over steps. Pass only the "
+                    "parameters that do, and check the others with plot_calibration and plot_recovery."
+                )
             raise _mismatch(key, draws, truths)
         shaped.append((key, full, full_truths))
     _require_alike(shaped, {0: "simulations", 2: "steps"})
