@@ -10,6 +10,7 @@ from calibrant.core.errors import require_count
 from calibrant.core.rng import RngLike, as_seed
 from calibrant.diagnostics.diagnosis import Diagnosis
 from calibrant.dynamic.engine.layout import Layout
+from calibrant.dynamic.engine.moves import HAMILTONIAN
 from calibrant.dynamic.engine.records import FRESH, KIND
 from calibrant.dynamic.engine.warmup import DEFAULT_N_WARMUP, warmed_chains
 from calibrant.dynamic.observations.base import Observation
@@ -22,7 +23,7 @@ MAX_CHAINS = 64
 MAX_WARMUP = 1_000_000
 
 _DEFAULT_VALUES, _FEWEST_DRAWS = 2 * 10**8, 200  # by default, long series keep fewer draws
-_SHORT_SERIES, _MOST_THINNING = 200, 10  # a shorter series gets the work of one this long
+_SHORT_SERIES, _MOST_EFFORT = 200, 5
 _MOST_STEP_UPDATES = 10**9  # a run is not extended past this many steps of the series, over all chains
 
 
@@ -65,20 +66,21 @@ def sample_posterior(
     n_chains, seed = require_count("n_chains", n_chains, most=MAX_CHAINS), as_seed(rng)
     n_warmup = require_count("n_warmup", DEFAULT_N_WARMUP if n_warmup is None else n_warmup, 20, MAX_WARMUP)
     values_per_draw = n_chains * len(series) * max(len(prior.varying), 1)
-    thin = 1
+    effort = 1
     if n_draws is None:
         if prior.varying and prior.shared:
-            # Few data leave it open whether path or noise explains them. The rarer reading is visited in long spells,
-            # which a short run can miss and still pass its checks.
-            thin = min(max(_SHORT_SERIES // len(series), 1), _MOST_THINNING)
+            # Few data leave it open whether path or noise explains them. The rarer reading is a narrow funnel, which
+            # a quick run can miss and still pass its checks. So take more steps, and shorter ones.
+            effort = min(max(_SHORT_SERIES // len(series), 1), _MOST_EFFORT)
         n_draws = min(max(_DEFAULT_VALUES // values_per_draw, _FEWEST_DRAWS), DEFAULT_N_DRAWS)
         affordable = max(_MOST_STEP_UPDATES // (n_draws * values_per_draw), 4)
         max_extension = max_extension or min(MAX_EXTENSION, affordable)
     n_draws = require_count("n_draws", n_draws, most=MAX_VALUES // values_per_draw)
     with model.running():
         chains = warmed_chains(series, prior, model, n_chains, seed, n_warmup, n_jobs, progress)
+        chains[0].sampler.tuning.sizes[HAMILTONIAN] /= effort
         draws, diagnosis = run_chains(
-            chains, n_draws, thin=thin, max_extension=max_extension or 1, n_jobs=n_jobs, progress=progress
+            chains, n_draws, thin=effort, max_extension=max_extension or 1, n_jobs=n_jobs, progress=progress
         )
     layout = chains[0].sampler.layout
     if layout.switches:
