@@ -136,6 +136,10 @@ def test_a_3_ms_response_and_timeouts_do_not_distort_a_fit():
 
 @pytest.mark.slow
 def test_one_persons_lexical_decisions(shared_data):
+    """The tolerances record how close this model comes to a real person, and are no test of significance.
+
+    With one drift for each stimulus type, it makes too few errors on the hard words: 3.6% against 7.1%.
+    """
     trials = pd.read_csv(shared_data / "rt_lexical" / "trials.csv").query("id == 1")
     model = dyn.DriftDiffusion(columns={"choice": "resp"}, depends={"drift": dyn.Condition("stim_type", [1, 2, 3, 4])})
     prior = dyn.JointPrior(
@@ -150,10 +154,13 @@ def test_one_persons_lexical_decisions(shared_data):
     fit.check(strict=True)
     drawn, levels = fit.resimulate(200, rng=0), [0.1, 0.3, 0.5, 0.7, 0.9]
     correct = drawn["choice"] == (trials.stim_type <= 2).to_numpy()
-    assert correct.mean() == pytest.approx(trials.acc.mean(), abs=0.01)
+    low, high = np.quantile(correct.mean(axis=1), [0.025, 0.975])
+    assert low < trials.acc.mean() < high
     np.testing.assert_allclose(np.quantile(drawn["rt"], levels), trials.rt.quantile(levels), rtol=0.03)
     for rows in trials.groupby("stim_type").indices.values():
         assert correct[:, rows].mean() == pytest.approx(trials.acc.iloc[rows].mean(), abs=0.05)
         np.testing.assert_allclose(
             np.quantile(drawn["rt"][:, rows], levels), trials.rt.iloc[rows].quantile(levels), rtol=0.05
         )
+    hard_words = (trials.stim_type == 2).to_numpy()
+    assert trials.acc[hard_words].mean() < np.quantile(correct[:, hard_words].mean(axis=1), 0.025)
