@@ -65,6 +65,7 @@ def test_the_log_likelihood_matches_scipy(pipeline):
 
 
 def test_the_command_finds_a_file_s_model_and_a_worker_gives_the_same_ranks(pipeline, tmp_path, monkeypatch):
+    """On a machine that has not compiled this model before, this also sets fresh code against cached code."""
     monkeypatch.setattr("calibrant.adapters.namespace.from_pymc", quick_pipeline)
     (file := tmp_path / "analysis.py").write_text(f"from {__name__} import regression\nmodel = regression()")
     options = ["--sims=8", "--seed=0", "--timeout=600", f"--save={tmp_path / 'run.nc'}"]  # a time limit needs a worker

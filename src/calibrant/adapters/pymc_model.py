@@ -132,8 +132,11 @@ class _PymcModel:
     @cached_property
     def _sampler(self) -> Any:
         import nutpie
+        import pytensor
 
-        return nutpie.compile_pymc_model(self.model, var_names=self.ranked, freeze_model=False)
+        # With fastmath, fresh and cached code round differently. NUTS amplifies that, and a seed would not repeat.
+        with pytensor.config.change_flags(numba__fastmath=False):
+            return nutpie.compile_pymc_model(self.model, var_names=self.ranked, freeze_model=False)
 
     @cached_property
     def _score(self) -> tuple[Any, list[str]]:
