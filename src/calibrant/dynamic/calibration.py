@@ -5,11 +5,9 @@ parameters, each path's last step and the log-likelihood are ranked as in ``sbc`
 """
 
 import contextlib
-import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,6 +27,7 @@ from calibrant.dynamic.observations.base import Observation
 from calibrant.dynamic.observations.series import Series
 from calibrant.dynamic.pipeline import pipeline_like
 from calibrant.dynamic.prior import JointPrior
+from calibrant.io.archive import Savable
 from calibrant.report.document import Document, Judged, Picture
 from calibrant.report.progress import progress_bar
 
@@ -40,7 +39,7 @@ MAX_KEPT = 4 * 10**8  # values of paths
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class DynamicCalibration(Judged):
+class DynamicCalibration(Judged, Savable):
     """What ``DynamicFit.calibrate`` found.
 
     Attributes:
@@ -96,12 +95,6 @@ class DynamicCalibration(Judged):
             figsize=(max(9, 4 * len(self.targets)), 8),
             times=self.times,
         )
-
-    def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write a netCDF file that ``calibrant.load`` opens."""
-        from calibrant.io.archive import write_archive
-
-        return write_archive(self, path)
 
     def document(self) -> Document:
         """The verdict, findings, figures and tables of both checks."""

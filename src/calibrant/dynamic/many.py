@@ -1,12 +1,10 @@
 """Many series from one long table, each with a posterior of its own."""
 
-import os
 import warnings
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,6 +20,7 @@ from calibrant.dynamic.observations.series import Series, refuse_steps
 from calibrant.dynamic.posterior import sample_posterior
 from calibrant.dynamic.prior import JointPrior, read_series
 from calibrant.dynamic.reporting import constant_columns, path_columns, pictures
+from calibrant.io.archive import Savable
 from calibrant.report.document import Document, Judged, Table
 from calibrant.report.progress import progress_bar
 
@@ -33,7 +32,7 @@ _MOST_PICTURED = 12
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class DynamicFits(Judged, Mapping[Any, DynamicFit]):
+class DynamicFits(Judged, Savable, Mapping[Any, DynamicFit]):
     """A fit for each series, by its label.
 
     Attributes:
@@ -71,12 +70,6 @@ class DynamicFits(Judged, Mapping[Any, DynamicFit]):
         import pandas as pd
 
         return pd.DataFrame(self._stacked(path_columns))
-
-    def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write every fit to one netCDF file, which ``calibrant.load`` opens."""
-        from calibrant.io.archive import write_archive
-
-        return write_archive(self, path)
 
     def document(self) -> Document:
         """The verdict, findings, the paths of the first series, and tables of all."""
