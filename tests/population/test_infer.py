@@ -71,7 +71,7 @@ def test_a_run_that_is_too_short_warns_and_does_not_pass():
         ({"selection": pop.Selection(on_measurement=[0, 1, 1, 1])}, "no bound"),
         (
             {"data": pop.Likelihoods.from_table(np.eye(4), BINS), "selection": pop.Selection(on_truth=[0, 1, 1, 1])},
-            "selection is zero wherever 1 object",
+            "only where the selection is zero: row 0",
         ),
     ],
 )

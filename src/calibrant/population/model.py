@@ -16,9 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from calibrant.core.arrays import Floats
-from calibrant.core.errors import InputError, counted, listing
+from calibrant.core.errors import InputError
 from calibrant.population.bins import Bins
 from calibrant.population.likelihoods import Block, Likelihoods
+from calibrant.population.measurements.base import RowError
 from calibrant.population.priors.base import Form, Prior, softmax
 from calibrant.population.priors.rates import GammaRates, RateForm
 from calibrant.population.priors.trees import Dirichlet
@@ -136,10 +137,8 @@ class Model:
             parts.append(tile_rows(values, weights, offsets))
             log_scale += float(weights[weights > 0] @ scales[weights > 0])
         if unexplained:
-            raise InputError(
-                f"The selection is zero wherever {counted(len(unexplained), 'object')} could lie (rows "
-                f"{listing(unexplained)}, counted from 0). Correct the selection, or remove those rows."
-            )
+            advice = "Correct the selection, or remove such rows."
+            raise RowError("a likelihood only where the selection is zero", advice, unexplained, [])
         return join_tiles(parts), log_scale
 
     def cell_fractions(self, params: Mapping[str, Any]) -> Floats:
@@ -161,7 +160,7 @@ class Model:
         if self.data.response_concentration is not None:
             # A response too large to keep stands at its mean.
             response = np.asarray(params["response"])[..., :-1, :] if "response" in params else None
-            detected = detected * (self.data.efficiency if response is None else response.sum(axis=-2))
+            detected = detected * np.asarray(self.data.efficiency if response is None else response.sum(axis=-2))
         return Intensity(x, detected @ self.exposure, None if response is None else response * self.detection.on_truth)
 
     def log_likelihood(self, params: Mapping[str, Any]) -> Any:

@@ -43,7 +43,7 @@ def tile_rows(
     values: Floats, weights: Floats, offsets: Floats, negligible: float = NEGLIGIBLE, in_order: bool = False
 ) -> Tiles:
     """Lay out the rows that have a positive weight. Unless ``in_order``, similar rows share a tile."""
-    values = np.require(values, np.float64, "CW")
+    values = np.require(values, np.float64, ["C", "W"])
     firsts, stops, cutoffs = _extents(values, negligible)
     special = (weights != 1) | (offsets != 0)
     order = np.flatnonzero(weights)

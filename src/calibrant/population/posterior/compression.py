@@ -25,7 +25,7 @@ class Groups(NamedTuple):
     """Which merged row each row of the table belongs to, in the order of its tiles."""
 
     labels: Ints
-    count: int
+    size: int
 
 
 class StandIn(NamedTuple):
@@ -73,18 +73,18 @@ def group_rows(tiles: Tiles, x: Floats, exposure: Floats, n_groups: int, rng: np
 
 def compress(tiles: Tiles, groups: Groups, x: Floats, floor: float) -> StandIn:
     """The stand-in that matches the table at ``x``, where each of its rows has a product of 1."""
-    information, sums = np.zeros((len(x), len(x))), np.zeros((groups.count, len(x)))
-    weights, offsets, start = np.zeros(groups.count), np.zeros(groups.count), 0
+    information, sums = np.zeros((len(x), len(x))), np.zeros((groups.size, len(x)))
+    weights, offsets, start = np.zeros(groups.size), np.zeros(groups.size), 0
     for rows in _scores(tiles, x):
         labels, start = groups.labels[start : start + len(rows.values)], start + len(rows.values)
         weighted = rows.values.T * rows.weights
         information[rows.columns, rows.columns] += weighted @ rows.values
         _add_by_label(np.ascontiguousarray(weighted), labels, rows.columns.start, sums)
-        weights += np.bincount(labels, rows.weights, groups.count)
-        offsets += np.bincount(labels, rows.weights * rows.offsets, groups.count)
+        weights += np.bincount(labels, rows.weights, groups.size)
+        offsets += np.bincount(labels, rows.weights * rows.offsets, groups.size)
     divisors = np.maximum(weights, 1e-300)
     means = sums / divisors[:, None]
-    merged = groups.count < tiles.weights.size
+    merged = groups.size < tiles.weights.size
     rows_kept = tile_rows(means, weights, offsets / divisors, _NEGLIGIBLE_IN_ROWS if merged else 1e-12)
     rows_kept.plain[:] = False  # its products are near 1 but not below it
     gradient = sums.sum(axis=0)

@@ -46,7 +46,7 @@ class Response(NamedTuple):
         """The responses, ``(draw, channel, bin)``, at these coordinates."""
         matrices = np.zeros((len(logs), len(self.counts) + 1, len(self.on_truth)))
         matrices[:, self.channels, self.bins] = np.exp(logs)
-        return matrices / matrices.sum(axis=1, keepdims=True)
+        return np.asarray(matrices / matrices.sum(axis=1, keepdims=True))
 
 
 class ResponsePosterior(NamedTuple):

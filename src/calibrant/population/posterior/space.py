@@ -130,7 +130,7 @@ class Space:
 
     def _forward(self, positions: Floats, row: int, length: int) -> Floats:
         posterior = self.posterior(exact_table(self.model.tiles, 0))
-        positions, out = np.require(positions, np.float64, "CW"), np.empty((len(positions), length))
+        positions, out = np.require(positions, np.float64, ["C", "W"]), np.empty((len(positions), length))
         fill_forward(self.chart, self.layout, posterior.chart_work, posterior.work, positions, row, out)
         return out
 

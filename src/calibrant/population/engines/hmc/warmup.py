@@ -108,14 +108,14 @@ class _Tuner:
         self.x = self.space.intensities(self._settled()).mean(axis=0).clip(1e-100)
         self._compress()
         for rounds_left in range(most_rounds, -1, -1):
-            if (error := self.stand_in_error()) <= TOLERATED_ERROR or not rounds_left or self.groups.count > _MOST_ROWS:
+            if (error := self.stand_in_error()) <= TOLERATED_ERROR or not rounds_left or self.groups.size > _MOST_ROWS:
                 break
-            self._compress(3 * self.groups.count)
+            self._compress(3 * self.groups.size)
         return error
 
     def stand_in_error(self) -> float:
         """The sd, over some of the draws, of the stand-in's error in the log likelihood."""
-        if self.groups.count == self.model.tiles.weights.size:
+        if self.groups.size == self.model.tiles.weights.size:
             return 0.0
         settled, work = self._settled(), lanes.aligned_zeros(lanes.whole_runs(len(self.x)))
         exact = exact_table(self.model.tiles, len(self.x))
