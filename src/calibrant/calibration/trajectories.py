@@ -5,9 +5,7 @@ while the uncertainty of any mean over time is then far too small.
 """
 
 import dataclasses
-import os
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -28,6 +26,7 @@ from calibrant.core.rng import RngLike, as_seed, stream
 from calibrant.diagnostics.ranks import MISSING
 from calibrant.diagnostics.shaping import Values, columns, require_targets, varying
 from calibrant.diagnostics.uniformity import require_alpha
+from calibrant.io.archive import Savable
 from calibrant.report.document import Document, Judged, Picture, Table
 
 if TYPE_CHECKING:
@@ -39,7 +38,7 @@ _MOST_PLOTTED = 12
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class TrajectoryResult(Judged):
+class TrajectoryResult(Judged, Savable):
     """The outcome of ``check_trajectories``. P-values are adjusted for the whole check: at most ``alpha`` fails.
 
     Attributes:
@@ -90,12 +89,6 @@ class TrajectoryResult(Judged):
         )
         shown = np.sort(np.lexsort([np.fmin.reduce(self.step_pvalues), ~faulty.any(axis=(0, 1))])[:_MOST_PLOTTED])
         return plot_step_scores(scores[..., shown], faulty[..., shown], [self.names[index] for index in shown])
-
-    def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write a file that ``calibrant.load`` reads back, and return its path."""
-        from calibrant.io.archive import write_archive
-
-        return write_archive(self, path)
 
     def document(self) -> Document:
         """This result, ready to render."""

@@ -18,6 +18,7 @@ import numba
 import numpy as np
 from numba.core import caching, types
 from numba.core.dispatcher import Dispatcher
+from numba.core.runtime import rtsys
 from numba.core.typing import templates
 from numba.extending import lower_builtin
 
@@ -118,8 +119,11 @@ class _KernelCache(caching.NullCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
         compiled = None
         with contextlib.suppress(OSError):
-            compiled = self._open(signature)[0].load_overload(signature, context)
+            # The public method first imports all that a compilation could need, which slows a short command.
+            rtsys.initialize(context)
+            compiled = self._open(signature)[0]._load_overload(signature, context)
         if compiled is None:
+            context.refresh()
             announce_compilation()
         return compiled
 
