@@ -39,8 +39,8 @@ def numpyro(run):
             sample("y", distributions.Normal(mu + tau * sample("z", distributions.Normal()), errors), obs=y)
 
     data = {"errors": ERRORS, "y": EFFECTS}
-    # On one core, simuk is no slower with vectorised chains than with sequential ones.
-    settings = {"num_chains": N_CHAINS, "num_samples": N_DRAWS, "num_warmup": N_WARMUP, "chain_method": "vectorized"}
+    # simuk cannot repeat a simulation with vectorised chains.
+    settings = {"num_chains": N_CHAINS, "num_samples": N_DRAWS, "num_warmup": N_WARMUP, "chain_method": "sequential"}
     return race(
         run,
         "NumPyro",

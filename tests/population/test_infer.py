@@ -7,14 +7,14 @@ from calibrant import population as pop
 from calibrant.population.model import choose_within
 
 BINS = pop.Bins.linear(0, 1, 4)
-SMALL = pop.Likelihoods.from_gaussian(np.linspace(0.05, 0.95, 40), 0.2, BINS)
+SMALL = pop.Likelihoods.from_gaussian(np.linspace(0.05, 0.95, 12), 0.2, BINS)
 LARGE = catalogue(2000, 6, np.random.default_rng(0))
 
 
 def test_the_choices_are_recorded_with_their_reasons():
     small, large = pop.infer(SMALL, rng=0), pop.infer(LARGE, rng=0)
     assert (small.engine, small.within, large.engine, large.within) == ("gibbs", "flat", "hmc", "slopes")
-    assert "small" in small.engine_reason
+    assert "small for its bins" in small.engine_reason
     assert "could bias" in large.within_reason
     assert large.draws["fractions"].shape == large.draws["slopes"].shape == (4, 1000, 6)
     np.testing.assert_allclose(large.draws["fractions"].sum(axis=-1), 1)

@@ -15,13 +15,13 @@ pytestmark = pytest.mark.slow
 CASES = stored_cases()
 # The exact engines that serve each case. The first is the fastest in benchmarks/engine_choice.py.
 ENGINES = {
-    "small": "gibbs hmc nuts",
+    "small": "hmc gibbs nuts",
     "large": "hmc gibbs nuts",
     "slopes": "hmc nuts",
     "random walk": "hmc nuts",
     "rates and injections": "hmc gibbs nuts",
-    "injections on the measurement": "gibbs hmc nuts",
-    "inferred response": "gibbs nuts",
+    "injections on the measurement": "hmc gibbs nuts",
+    "inferred response": "nuts gibbs",
 }
 
 

@@ -10,6 +10,7 @@ from calibrant.core.findings import Finding
 from calibrant.core.rng import RngLike, as_seed
 from calibrant.core.threads import n_workers
 from calibrant.population.engines.base import Engine, Run, Settings
+from calibrant.population.engines.choice import choose_engine
 from calibrant.population.fit import PopulationFit
 from calibrant.population.flat import require_bounded
 from calibrant.population.likelihoods import Likelihoods
@@ -22,8 +23,6 @@ EXACT_ENGINES = ("hmc", "gibbs", "nuts")
 ENGINES = (*EXACT_ENGINES, "laplace", "vb")
 MAX_PARAMETERS = 4000  # bins and slopes; the samplers' metric is a dense matrix of this size
 MAX_KEPT_NUMBERS = 10**9
-# Up to this many entries in the table, Gibbs finishes before the fast sampler has warmed up.
-_SMALL_TABLE = 400
 
 
 def infer(
@@ -85,7 +84,9 @@ def fit_model(
 ) -> PopulationFit:
     """Fit a model whose every choice but the engine is made, without warnings."""
     _require_feasible(model, settings)
-    name, reason = choose_engine(model) if settings.engine == "auto" else (settings.engine, "it was asked for")
+    name, reason = settings.engine, "it was asked for"
+    if name == "auto":
+        name, reason = choose_engine(model, settings.draws_kept)
     if (lack := _engine(name).refusal(model)) is not None:
         able = [repr(other) for other in EXACT_ENGINES if _engine(other).refusal(model) is None]
         way_out = f"Use engine={' or '.join(able)}." if able else "No exact engine can fit this model either."
@@ -102,17 +103,6 @@ def fit_model(
         settings=settings,
         details=details,
     )
-
-
-def choose_engine(model: Model) -> tuple[str, str]:
-    """The exact engine that should be fastest, and why. The measured values play no part."""
-    if model.data.response_concentration is not None:
-        if _engine("gibbs").refusal(model) is None:
-            return "gibbs", "the response is inferred, and every update is conjugate"
-        return "nuts", "the response is inferred, and the prior is not conjugate"
-    if model.data.n_rows * model.bins.n_bins <= _SMALL_TABLE and _engine("gibbs").refusal(model) is None:
-        return "gibbs", "the table is small, and every update is conjugate"
-    return "hmc", "it is the fastest exact engine for a model of this kind and size"
 
 
 def _engine(name: str) -> Engine:
