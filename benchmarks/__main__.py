@@ -116,6 +116,24 @@ def scaling_line(name: str, row: Scaling, rng: np.random.Generator, quick: bool)
     seconds, memory = [], []
     for size in sizes:
         work = row.prepare(size, rng)
+        if len(seconds) == 2 and seconds[1] > 0.3:  # too long to run twice, and tracing hardly slows such work
+            time, used = timed(lambda work=work: peak_bytes(work))
+        else:
+            time = timed(work)[0]
+            time, used = timed(work, repeats=3)[0] if time < 0.1 else time, peak_bytes(work) if seconds else 0
+        seconds.append(time)
+        memory.append(max(used, 1))
+    cells = [race.work, ours, f"{peer}: {theirs}", f"{figure(race.advantage)}x", f"{race.goal:g}x", met, race.note]
+    return f"| {' | '.join(cells)} |"
+
+
+def scaling_line(name: str, row: Scaling, rng: np.random.Generator, quick: bool) -> str:
+    small, large = row.sizes
+    sizes = (small, small, small) if quick else (small, large // 10, large)
+    row.prepare(small, rng)()  # compile
+    seconds, memory = [], []
+    for size in sizes:
+        work = row.prepare(size, rng)
         seconds.append(timed(work)[0])
         if seconds[-1] < 0.1:
             seconds[-1] = timed(work, repeats=3)[0]

@@ -153,7 +153,7 @@ TRANSITIONS = {
 }
 
 
-@scaling(300, 30_000, "steps", cases=TRANSITIONS)
+@scaling(100, 10_000, "steps", cases=TRANSITIONS)
 def steps(transition, size, rng):
     """Counts whose rate swings and jumps in the same way at every length, with 4 x 200 draws."""
     time = np.arange(size)

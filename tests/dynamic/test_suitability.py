@@ -48,3 +48,12 @@ def test_right_models_raise_no_alarm(log_rate):
     )
     counts = dyn.simulate(prior, dyn.Poisson(), 20, 80, rng=0)[1]["count"]
     assert sum(bool(codes(series, prior, dyn.Poisson())) for series in counts) <= 1
+
+
+def test_a_walk_that_follows_a_smooth_curve_fails():
+    """Its 95% bands would hold about half of the truth. The same data pass under a process, as does a real walk."""
+    rng, model = np.random.default_rng(0), dyn.Normal()
+    curve, walk = rng.normal(np.sin(np.arange(200) / 6), 0.1), rng.normal(rng.normal(0, 0.15, 200).cumsum(), 0.1)
+    assert "path-too-smooth" in codes(curve, dyn.default_prior(curve, model), model)
+    assert not codes(curve, dyn.default_prior(curve, model, "smooth"), model)
+    assert not codes(walk, dyn.default_prior(walk, model), model)

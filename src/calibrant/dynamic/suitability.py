@@ -14,6 +14,7 @@ from calibrant.core.arrays import Floats
 from calibrant.core.errors import InputError, counted, listing
 from calibrant.core.findings import Finding
 from calibrant.core.rng import stream
+from calibrant.dynamic.markov import LevyFlight, OrnsteinUhlenbeck, RandomWalk
 from calibrant.dynamic.prediction import resimulate
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 N_RESIMS = 200
 _MOST_SDS = 4.0
+_MOST_PERSISTENCE = 3.0  # in sd; chance passes it in about 1 of 700 single draws, and far fewer averages
 _N_PRIOR_DRAWS = 4000
 _FEWEST_PAIRS = 20
 _OUTLIER_CHANCE = 1e-4
@@ -39,7 +41,7 @@ def model_findings(fit: "DynamicFit") -> list[Finding]:
     if not fit.series.observed.any():
         message = "Every observation is missing, so the posterior is the prior."
         return [Finding("no-observations", "warning", message, "Check that the right column was given.")]
-    findings = list(_prior_conflicts(fit))
+    findings = [*_prior_conflicts(fit), *_smooth_paths(fit)]
     try:
         values, drawn = standard_resimulations(fit)
         findings += [*_poor_fit(fit, values, drawn), *_dependence(fit, drawn)]
@@ -111,6 +113,31 @@ def _dependence(fit: "DynamicFit", drawn: Floats) -> Iterator[Finding]:
                 "Let a parameter vary, or vary faster, or add the covariate that explains the runs.",
                 variable=name,
                 value=correlation,
+            )
+
+
+def _smooth_paths(fit: "DynamicFit") -> Iterator[Finding]:
+    """A walk's steps are independent. One that must follow a smooth curve takes up the noise too, and is too sure."""
+    n_steps = len(fit.series)
+    for name, transition in fit.prior.varying.items():
+        is_stationary = isinstance(transition, OrnsteinUhlenbeck) and transition.initial == "stationary"
+        if n_steps <= _FEWEST_PAIRS or not (is_stationary or isinstance(transition, RandomWalk | LevyFlight)):
+            continue
+        paths = fit.draws[name][:, :: max(1, fit.draws.n_draws // 10)].reshape(-1, n_steps)
+        ups = np.sign(np.diff(paths))  # signs do not depend on the bounds or on the gaps in time
+        ups -= ups.mean(axis=1, keepdims=True)
+        products = sum(np.vecdot(ups[:, lag:], ups[:, :-lag]) for lag in (1, 2, 3))
+        persistence = float(np.mean(products / np.vecdot(ups, ups).clip(1)) * np.sqrt(n_steps / 3))
+        if persistence > _MOST_PERSISTENCE:
+            yield Finding(
+                "path-too-smooth",
+                "fail",
+                f"{name} keeps its direction for longer than a random walk would, by {persistence:.1f} standard "
+                "deviations, so its intervals may be too narrow.",
+                "Use a GaussianProcess, which is --transition smooth in the command.",
+                variable=name,
+                value=persistence,
+                limit=_MOST_PERSISTENCE,
             )
 
 

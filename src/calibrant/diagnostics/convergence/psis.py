@@ -69,9 +69,8 @@ def psis(log_ratios: ArrayLike, r_eff: ArrayLike = 1.0, *, axis: int = 0) -> Smo
     rows = np.subtract(ratios, peaks, order="C").reshape(-1, n_draws)
     lengths = [tail_length(n_draws, value) for value in np.broadcast_to(efficiency, shape).flat]
     shapes, reasons = map(np.array, zip(*map(_smooth, rows, lengths), strict=True))
-    weights = np.exp(rows)
-    totals = weights.sum(axis=1)
-    ess = efficiency * (totals**2 / np.vecdot(weights, weights)).reshape(shape)
+    totals, squares = np.array([(weights.sum(), weights @ weights) for weights in map(np.exp, rows)]).T
+    ess = efficiency * (totals**2 / squares).reshape(shape)
     rows -= np.log(totals)[:, None]
     findings = _findings(shapes, reasons, shape, n_draws)
     return SmoothedWeights(np.moveaxis(rows.reshape(ratios.shape), -1, axis), shapes.reshape(shape)[()], ess, findings)
