@@ -50,8 +50,8 @@ def infer(
         within: ``"slopes"`` lets the density tilt inside each bin. ``"flat"`` is the plain histogram, which is
             overconfident for large catalogues. ``"auto"`` uses slopes where they could matter.
         n_chains: The number of chains.
-        n_draws: The draws to keep from each chain. By default 1,000 are kept from a run that doubles in length,
-            up to 64 times its first, until its checks pass.
+        n_draws: The draws to keep from each chain. By default 1,000 are kept, or fewer of a very costly model,
+            from a run that doubles in length, up to 64 times its first, until its checks pass.
         n_warmup: The warm-up steps of each chain. By default the engine decides.
         n_jobs: Threads for the chains; -1 for one per core. The result does not depend on it.
         progress: Whether to show a bar on a terminal or in a notebook.

@@ -8,6 +8,11 @@ import calibrant as cb
 from benchmarks.catalogues import catalogue, measurements
 from calibrant import population as pop
 from calibrant.population.engines import hmc
+from calibrant.population.engines.base import Run, Settings
+from calibrant.population.model import Model
+from calibrant.population.posterior.compression import exact_table
+from calibrant.report.progress import no_progress
+from calibrant.samplers.chains import run_chains
 from tests.samplers.densities import largest_error
 
 SELECTION = pop.Selection(on_truth=[1.0, 0.6, 0.2], on_measurement=[0.5, 0.9, 1.0])
@@ -43,6 +48,27 @@ def test_it_matches_quadrature(prior, n_objects, selection):
     assert fit.diagnosis.passed
     assert (fit.details["compressed_rows"] is None) == (n_objects == 20)
     assert largest_error(fit.draws["fractions"], exact.mean, exact.std) < 4.5
+
+
+@pytest.mark.parametrize("prior", [pop.Dirichlet(1.0), pop.Dirichlet([0.05, 0.4, 3.0])], ids=repr)
+def test_several_steps_judged_at_once_are_exact_even_on_a_wrong_stand_in(prior):
+    """The same chains without the judge must be caught."""
+    rng, bins = np.random.default_rng(0), pop.Bins.linear(0, 1, 3)
+    values = rng.normal(rng.beta(5, 3, 60), 0.3)
+    right, wrong = (pop.Likelihoods.from_gaussian(values + shift, 0.3, bins) for shift in (0.0, -0.03))
+    exact = pop.exact_posterior(pop.Likelihoods.from_table(right.table, bins), prior)
+    errors = []
+    for judge in (right, wrong):
+        chains = hmc.warm_up(Model(wrong, prior), Run(Settings(), 0, 1, no_progress)).chains
+        for chain in chains:
+            chain.judge, chain.stride = exact_table(Model(judge, prior).tiles, 3), 3
+        errors.append(largest_error(run_chains(chains, 2000)[0]["fractions"], exact.mean, exact.std))
+    assert errors[0] < 4.5 < errors[1]
+
+
+def test_a_very_large_table_is_judged_seldom():
+    fit = pop.infer(catalogue(40_000, 10, np.random.default_rng(0)), n_draws=300, rng=0)
+    assert fit.details["stride"] > 1
 
 
 def test_it_matches_gibbs_on_twenty_bins():

@@ -25,9 +25,9 @@ def sample(model: Model, run: Run) -> Sampled:
     warm, settings = warm_up(model, run), run.settings
     first, n_draws = warm.chains[0], settings.draws_kept
     if settings.n_draws is None:
-        n_draws = min(n_draws, max(_FEWEST_DRAWS, int(_WORK_FOR_MORE_DRAWS / first.work_per_step / settings.n_chains)))
+        n_draws = min(n_draws, max(_FEWEST_DRAWS, int(_WORK_FOR_MORE_DRAWS / sum(first.work()) / settings.n_chains)))
     for retries_left in range(MAX_RETRIES, -1, -1):
-        affordable = max(1, int(WORK_BUDGET / (first.work_per_step * settings.n_chains * n_draws)))
+        affordable = max(1, int(WORK_BUDGET / (sum(first.work()) * settings.n_chains * n_draws)))
         thin = min(warm.thin, affordable)
         longest = min(settings.max_extension, max(_LEAST_EXTENSION, affordable // thin))
         draws, diagnosis = run_chains(
@@ -40,6 +40,7 @@ def sample(model: Model, run: Run) -> Sampled:
     details = {
         "n_warmup": warm.n_warmup,
         "thin": thin,
+        "stride": first.stride,
         "step_size": round(first.step_size, 4),
         "compressed_rows": int(np.count_nonzero(first.moving.rows.weights))
         if len(first.moving.curvature.spans)

@@ -18,7 +18,11 @@ _FIXED_WORK = 3000  # a force's cost beyond its matrices
 
 @dataclass
 class HmcChain:
-    """Moves on the table ``moving``, and accepts on the table ``judge``."""
+    """Moves on the table ``moving``, and accepts on the table ``judge``.
+
+    With a ``stride`` above 1, a step is that many steps on ``moving`` alone, which ``judge`` then accepts or rejects
+    together. That is exact because the series is reversible, and it pays when a pass over ``judge`` is long.
+    """
 
     space: Space
     moving: Table
@@ -27,27 +31,45 @@ class HmcChain:
     step_size: float
     position: Floats
     rng: np.random.Generator
+    stride: int = 1
 
     def step(self, n_draws: int, thin: int = 1, gain: float = 0.0) -> Floats:
         """A row for each kept step: the position, then its ``STATS``. A positive ``gain`` adapts the step size."""
-        size, shape = len(self.position), self.tuning.covariance.shape
-        kept, vectors = np.empty((n_draws, size + len(STATS))), lanes.aligned_zeros(N_VECTORS, shape[1])
+        size, shape, posterior = len(self.position), self.tuning.covariance.shape, self.space.posterior(self.moving)
+        vectors = lanes.aligned_zeros(N_VECTORS, shape[1])
         held = lanes.aligned_zeros(size if self.tuning.walls.tiny.any() else 0, shape[1])
-        tables = self.space.posterior(self.moving), self.judge, self.tuning
-        self.step_size = take_steps(*tables, self.position, self.step_size, gain, thin, self.rng, vectors, held, kept)
+
+        def run(judge: Table, position: Floats, n_rows: int, steps: int) -> Floats:
+            rows, tables = np.empty((n_rows, size + len(STATS))), (posterior, judge, self.tuning)
+            self.step_size = take_steps(*tables, position, self.step_size, gain, steps, self.rng, vectors, held, rows)
+            return rows
+
+        def gap(position: Floats) -> float:
+            return posterior.value(self.judge, position) - posterior.value(self.moving, position)
+
+        if self.stride == 1:
+            return run(self.judge, self.position, n_draws, thin)
+        kept, present_gap = np.zeros((n_draws, size + len(STATS))), gap(self.position)
+        for row in kept:
+            for _ in range(thin):
+                proposal = self.position.copy()
+                acceptance, diverging, energy, n_steps = run(self.moving, proposal, 1, self.stride)[0, size:]
+                if -self.rng.standard_exponential() < (proposed_gap := gap(proposal)) - present_gap:
+                    self.position, present_gap = proposal, proposed_gap
+                row[size:] += acceptance / thin, diverging, energy / thin, n_steps
+            row[:size] = self.position
         return kept
 
-    @property
-    def work_per_step(self) -> float:
-        """About how many entries of a matrix one step visits. Budgets count these, so that seeds repeat anywhere."""
+    def work(self) -> tuple[float, float]:
+        """About how many entries a step visits: to move, and to judge. Budgets count these, so seeds repeat anywhere."""
         moving, tuning, chart = self.moving, self.tuning, self.space.chart
         force = 2 * moving.rows.values.size + moving.curvature.values.size + tuning.covariance.size + _FIXED_WORK
         force += 2 * chart.basis.size if isinstance(chart, LogisticChart) else 0
-        work = force * min(tuning.duration / self.step_size + 1, MAX_STEPS) + self.judge.rows.values.size
+        to_move, n_passes = force * min(tuning.duration / self.step_size + 1, MAX_STEPS), 1
         if n_sparse := np.count_nonzero(tuning.walls.tiny):
-            work += 2 * self.judge.rows.values.size + n_sparse * tuning.covariance.size / 4
-            work += min(len(tuning.walls.traders), MAX_TRADES) * force
-        return float(work)
+            to_move += n_sparse * tuning.covariance.size / 4 + min(len(tuning.walls.traders), MAX_TRADES) * force
+            n_passes += 2 * (self.stride == 1)
+        return float(self.stride * to_move), float(n_passes * self.judge.rows.values.size)
 
     def advance(self, n_draws: int, thin: int) -> Batch:
         kept = self.step(n_draws, thin)

@@ -53,17 +53,19 @@ def take_steps(
     Trajectories follow ``moving``, and ``judge`` accepts them. With a positive ``gain`` the step size adapts, and
     its new value is returned.
     """
-    size, walls = len(position), tuning.walls
+    size, walls, is_sparse = len(position), tuning.walls, len(held_covariance) > 0
     proposal, momentum, velocity = vectors[_PROPOSAL], vectors[_MOMENTUM], vectors[_VELOCITY]
     density, force_is_kept = moving.value(judge, position), False
     for draw in range(len(kept)):
         acceptance, diverging, energy, n_steps = 0.0, False, 0.0, 0
-        for _ in range(thin):
-            covariance = tuning.covariance
-            if len(held_covariance):
+        for steps_left in range(thin, -1, -1):
+            # Moves at the walls come first and last, so that the whole series is reversible.
+            if is_sparse:
                 density, force_is_kept = _move_at_walls(moving, judge, walls, position, density, proposal, rng), False
-                if hold(walls, position, rng, covariance, held_covariance):
-                    covariance = held_covariance
+            if steps_left == 0:
+                break
+            is_held = is_sparse and hold(walls, position, rng, tuning.covariance, held_covariance)
+            covariance = held_covariance if is_held else tuning.covariance
             for j in range(size):
                 velocity[j], proposal[j] = rng.standard_normal(), position[j]
             lanes.times_matrix(velocity, tuning.root, momentum)
@@ -105,10 +107,11 @@ def _move_at_walls(
     proposal: Floats,
     rng: np.random.Generator,
 ) -> float:
-    """Make both moves of a sparse prior, and return the density where they end."""
-    for trading in range(2 if len(walls.traders) else 1):
+    """Make both moves of a sparse prior, in random order, and return the density where they end."""
+    trading_turn = int(2 * rng.random()) if len(walls.traders) else -1
+    for turn in range(2 if len(walls.traders) else 1):
         _copy(position, proposal)
-        if trading:
+        if turn == trading_turn:
             foreseen = trade(moving, walls, min(len(walls.traders), MAX_TRADES), proposal, rng)
         else:
             foreseen = redraw_tiny(walls, proposal, rng)

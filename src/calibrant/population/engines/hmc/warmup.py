@@ -25,6 +25,7 @@ _N_ERRORS = 16
 _MOST_ROWS = 4096  # beyond this, a stand-in gets no more
 _FLOOR = 0.1  # in the masses a lone object's force is 1 / x, so it stops growing at a tenth of the usual x
 _LONG_PASS = 100_000  # entries
+_VERY_LONG_PASS = 1_000_000
 _GOOD_AUTOCORRELATION_TIME = 3.0
 
 
@@ -47,7 +48,7 @@ def warm_up(model: Model, run: Run) -> Warm:
         tuner.improve_stand_in(most_rounds=1)  # the draws may still be on their way, and then exaggerate the error
         chains = tuner.run_stage(length := lengths[-1] * 2**extra)
         time = autocorrelation_time(tuner.draws)
-        if length > 8 * time or 4 * length * len(chains) * chains[0].work_per_step > WORK_BUDGET / 5:
+        if length > 8 * time or 4 * length * len(chains) * sum(chains[0].work()) > WORK_BUDGET / 5:
             break
     error = tuner.stand_in_error()
     if error > TOLERATED_ERROR:
@@ -55,8 +56,12 @@ def warm_up(model: Model, run: Run) -> Warm:
     chains, judge = tuner.run_stage(LAST_STAGE, gain=0.4), exact_table(model.tiles, len(tuner.x))
     for chain in chains:
         chain.judge, chain.step_size = judge, tuner.step_size
+    to_move, to_judge = chains[0].work()
+    stride = 1 if to_judge < _VERY_LONG_PASS else int(np.clip(2 * to_judge / to_move, 1, 2 * time + 1))
+    for chain in chains:
+        chain.stride = stride
     map_threads(lambda chain: chain.step(3), chains, run.n_jobs)  # from the stand-in's posterior to the exact one
-    return Warm(chains, int(np.ceil(time / _GOOD_AUTOCORRELATION_TIME)), tuner.n_steps, error)
+    return Warm(chains, int(np.ceil(time / stride / _GOOD_AUTOCORRELATION_TIME)), tuner.n_steps, error)
 
 
 def moves_in_masses(model: Model) -> bool:
