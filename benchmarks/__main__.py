@@ -123,21 +123,6 @@ def scaling_line(name: str, row: Scaling, rng: np.random.Generator, quick: bool)
             time, used = timed(work, repeats=3)[0] if time < 0.1 else time, peak_bytes(work) if seconds else 0
         seconds.append(time)
         memory.append(max(used, 1))
-    cells = [race.work, ours, f"{peer}: {theirs}", f"{figure(race.advantage)}x", f"{race.goal:g}x", met, race.note]
-    return f"| {' | '.join(cells)} |"
-
-
-def scaling_line(name: str, row: Scaling, rng: np.random.Generator, quick: bool) -> str:
-    small, large = row.sizes
-    sizes = (small, small, small) if quick else (small, large // 10, large)
-    row.prepare(small, rng)()  # compile
-    seconds, memory = [], []
-    for size in sizes:
-        work = row.prepare(size, rng)
-        seconds.append(timed(work)[0])
-        if seconds[-1] < 0.1:
-            seconds[-1] = timed(work, repeats=3)[0]
-        memory.append(max(peak_bytes(work), 1) if len(seconds) > 1 else 0)
     cells = " | ".join(f"{size:,}: {figure(time)} s" for size, time in zip(sizes, seconds, strict=True))
     ratios = f"{seconds[2] / seconds[1]:.1f} | {figure(memory[2] / 1e6)} | {memory[2] / memory[1]:.1f}"
     return f"| {name} ({row.unit}) | {cells} | {ratios} |"

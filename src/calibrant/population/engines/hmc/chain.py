@@ -61,7 +61,7 @@ class HmcChain:
         return kept
 
     def work(self) -> tuple[float, float]:
-        """About how many entries a step visits: to move, and to judge. Budgets count these, so seeds repeat anywhere."""
+        """About how many entries a step visits: to move, and to judge. Budgets count these, not seconds."""
         moving, tuning, chart = self.moving, self.tuning, self.space.chart
         force = 2 * moving.rows.values.size + moving.curvature.values.size + tuning.covariance.size + _FIXED_WORK
         force += 2 * chart.basis.size if isinstance(chart, LogisticChart) else 0
