@@ -1,13 +1,17 @@
 """Population fits beside the same models in PyMC with nutpie, and every prior and result at two sizes."""
 
 import io
-import warnings
+import os
+import subprocess
+import sys
+import tempfile
 
 import numpy as np
 from scipy.special import ndtr
 
 import calibrant as cb
 from benchmarks.catalogues import catalogue, measurements
+from benchmarks.engines import quietly
 from benchmarks.harness import Race, Run, peak_bytes, scaling, target, timed
 from calibrant import population as pop
 
@@ -178,7 +182,7 @@ def million_objects(run: Run) -> list[Race]:
 
 
 @target()
-def calibration_4_bins(run: Run) -> Race:
+def calibration_4_bins(run: Run) -> list[Race]:
     import nutpie
 
     n_sims, bins = 30 if run.quick else 300, pop.Bins.linear(0, 1, 4)
@@ -196,10 +200,38 @@ def calibration_4_bins(run: Run) -> Race:
         )[0]
         for table in tables
     ]
-    note = f"4 x 1,000 draws a fit; {1000 * by_default / n_sims:.1f} ms with the pipeline's default length"
-    return Race(
-        "SBC, 4 bins, 40 objects, per fit", 1000 * seconds / n_sims, 1000 * np.mean(times[1:]), "ms", "nutpie", 30, note
-    )
+    theirs, work = 1000 * np.mean(times[1:]), "SBC, 4 bins, 40 objects, each fit checked"
+    return [
+        Race(f"{work}, 4 x 1,000 draws", 1000 * seconds / n_sims, theirs, "ms", "nutpie", 30),
+        Race(f"{work}, our default 4 x 250 draws", 1000 * by_default / n_sims, theirs, "ms", "nutpie", 30),
+    ]
+
+
+_FRESH_PYMC = """
+import pandas as pd
+from benchmarks.population import cell_table, pop, pymc_model, sample_with_nutpie
+galaxies, bins = pd.read_csv("examples/galaxies.csv"), pop.Bins.linear(0, 3, 15)
+table = cell_table(galaxies.z.to_numpy(), galaxies.z_err.to_numpy(), bins, slopes=True)
+sample_with_nutpie(pymc_model(table, 15, "dirichlet"), "diag", seed=1)
+"""
+
+
+@target()
+def first_run(run: Run) -> list[Race]:
+    def fresh(*arguments):
+        with tempfile.TemporaryDirectory() as folder:
+            caches = {"NUMBA_CACHE_DIR": folder, "PYTENSOR_FLAGS": f"base_compiledir={folder}"}
+            command = [sys.executable, *(argument.format(folder=folder) for argument in arguments)]
+            return timed(lambda: subprocess.run(command, env=os.environ | caches, capture_output=True, check=True))
+
+    fit = ["-m", "calibrant", "population", "examples/galaxies.csv", "--value=z", "--error=z_err", "--bins=0:3:15"]
+    (alone, done), theirs = fresh(*fit, "--seed=1"), fresh("-c", _FRESH_PYMC)[0]
+    whole = fresh(*fit, "--seed=1", "--calibrate", "--report={folder}/galaxies.html")[0]
+    assert b"Compiling" in done.stderr
+    return [
+        Race("The README's fit, with empty caches", alone, theirs, "s", "nutpie", 1),
+        Race("The README's whole command, with empty caches", whole, theirs, "s", "nutpie", 1, "301 fits against 1"),
+    ]
 
 
 @target(cores=2)
@@ -209,14 +241,6 @@ def two_cores(run: Run) -> Race:
     fits[0]()
     one, two = (timed(fit, repeats=3)[0] for fit in fits)
     return Race("Four chains on two cores, Catalogue(50,000, 20)", two, one, "s", "one core", 1.7)
-
-
-def quietly(work):
-    def run():
-        with warnings.catch_warnings(action="ignore", category=cb.CalibrantWarning):
-            return work()
-
-    return run
 
 
 EVERY_PRIOR = PRIORS | {

@@ -38,7 +38,8 @@ def test_a_numpy_model_gets_its_conjugate_posterior(fit):
 def test_a_saved_fit_says_what_it_cannot_do_and_how_to_mend_it(fit, tmp_path):
     loaded = cb.load(fit.save(tmp_path / "fit.nc"))
     np.testing.assert_array_equal(loaded.draws["rate"], fit.draws["rate"])
-    assert "resimulation-not-checked" in loaded.report(tmp_path / "fit.html").read_text()
+    assert loaded.findings == fit.findings
+    assert "saved file never holds" in loaded.report(tmp_path / "fit.html").read_text()
     for call in (loaded.resimulate, loaded.evidence, loaded.filtered, loaded.calibrate, lambda: loaded.forecast(1)):
         with pytest.raises(cb.InputError, match="saved file never holds"):
             call()
