@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::calibrant.Ca
 
 SURVEYS = {
     "base": (BASE, "hmc gibbs nuts laplace"),
-    "sparse": (SPARSE, "hmc gibbs"),
+    "sparse": (SPARSE, "gibbs"),
     "rates": (RATES, "hmc gibbs nuts"),
     "tree": (TREE, "hmc"),
     "walk": (WALK, "nuts"),
@@ -35,8 +35,9 @@ def test_catalogues(survey, engine):
     assert_calibrated(calibrate_survey(survey, engine))
 
 
-def test_the_fast_sampler_on_a_random_walk():
-    assert_calibrated(calibrate_survey(WALK, "hmc", n_sims=3000))
+@pytest.mark.parametrize("survey", [SPARSE, WALK], ids=["sparse", "walk"])
+def test_the_fast_samplers_most_intricate_cases(survey):
+    assert_calibrated(calibrate_survey(survey, "hmc", n_sims=3000))
 
 
 @pytest.mark.parametrize(("survey", "n_sims"), [(LARGE, 1000), (SLOPED, 3000)], ids=["hmc-flat", "hmc-slopes"])
