@@ -57,7 +57,7 @@ def position_of(space, model, params, rng):
         own = masses / chart.units
     elif space.centring is not None:
         form = model.form
-        design = np.column_stack([form.basis, form.fixed_basis, np.ones(len(fractions))])
+        design = np.column_stack([form.fixed_basis, form.basis, np.ones(len(fractions))])
         coefficients = np.linalg.solve(design, np.log(fractions) - form.mean)[:-1]
         own = space.centring.to_chart(np.append(coefficients, form.free_coordinates([params["scale"]]))[None])[0]
     else:

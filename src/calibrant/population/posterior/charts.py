@@ -110,43 +110,45 @@ class LogChart(NamedTuple):
 
 
 # The rows of a logistic chart's work array.
-_COEFFICIENTS, _SCALES, _STANDARD, _SHRINKAGE, _BY_BIN, _BY_COEFFICIENT, _SCALE_SLOPES = range(7)
+_COEFFICIENTS, _SCALES, _STANDARD, _SHRINKAGE, _PULL, _BY_BIN, _BY_COEFFICIENT, _SCALE_SLOPES = range(8)
 
 
 class LogisticChart(NamedTuple):
-    """Partly centred coefficients of a logistic prior: the scaled ones, then the fixed ones, then the hyperparameters.
+    """Partly centred coefficients of a logistic prior: the fixed ones, then the scaled ones, then the hyperparameters.
 
     Suppose that the data said of a coefficient only ``exp(pull * b - information * b**2 / 2)``. Its posterior would be
     normal, with a mean and sd that depend on its prior scale, and its coordinate is its z-score under that normal.
     Weak data then give the non-centred form and strong data the centred one, with no funnel in either.
+
+    The basis is not orthogonal, so the pull on a coefficient depends on the later ones, which vary faster.
     """
 
     mean: Floats
     basis: Floats  # padded (bin, coefficient)
     basis_transposed: Floats
-    coupling: Floats  # (fixed, scaled): a fixed coefficient is its coordinate plus this times the scaled ones
     information: Floats
     pull: Floats
+    coupling: Floats  # the first rows of a strictly upper triangle; times the coefficients, it comes off the pull
     spectrum: Spectrum
 
     @kernel(allocates=False, fast=True)
     def fill_masses(self, position: Floats, work: Floats, masses: Floats) -> None:
-        n_fixed, n_scaled = self.coupling.shape
-        n_coefficients, scales = n_scaled + n_fixed, work[_SCALES, :n_scaled]
-        free = position[n_coefficients : n_coefficients + len(self.spectrum.priors)]
-        fill_scales(self.spectrum, free, scales, work[_SCALE_SLOPES:])
-        for j in range(n_scaled):
-            root = 1 / math.sqrt(1 + self.information[j] * scales[j] ** 2)
-            work[_SHRINKAGE, j] = root
-            work[_STANDARD, j] = root * (position[j] + root * scales[j] * self.pull[j])
-            work[_COEFFICIENTS, j] = scales[j] * work[_STANDARD, j]
-        for j in range(n_scaled, n_coefficients):
-            standard = work[_COEFFICIENTS, j] = position[j]
-            for scaled in range(n_scaled):
-                standard += self.coupling[j - n_scaled, scaled] * work[_COEFFICIENTS, scaled]
-            work[_STANDARD, j] = standard
+        size, coefficients, scales = len(self.pull), work[_COEFFICIENTS], work[_SCALES]
+        n_fixed, free = size - len(self.spectrum.base), position[size : size + len(self.spectrum.priors)]
+        fill_scales(self.spectrum, free, scales[n_fixed:size], work[_SCALE_SLOPES:])
+        for j in range(size):
+            scales[j] = scales[j] if j >= n_fixed else 1.0
+            work[_SHRINKAGE, j] = 1 / math.sqrt(1 + self.information[j] * scales[j] ** 2)
+        for j in range(size - 1, -1, -1):
+            pull, root = self.pull[j], work[_SHRINKAGE, j]
+            if j < len(self.coupling):
+                row, later = self.coupling[j, j + 1 :], coefficients[j + 1 :]
+                for other in range(len(row)):
+                    pull -= row[other] * later[other]
+            work[_PULL, j], work[_STANDARD, j] = pull, root * (position[j] + root * scales[j] * pull)
+            coefficients[j] = scales[j] * work[_STANDARD, j]
         logs, peak = work[_BY_BIN], -math.inf
-        lanes.times_matrix(work[_COEFFICIENTS], self.basis_transposed, logs)
+        lanes.times_matrix(coefficients, self.basis_transposed, logs)
         for k in range(len(self.mean)):
             logs[k] += self.mean[k]
             peak = logs[k] if logs[k] > peak else peak
@@ -155,37 +157,35 @@ class LogisticChart(NamedTuple):
 
     @kernel(allocates=False)
     def log_prior(self, position: Floats, work: Floats, masses: Floats) -> float:
-        n_fixed, n_scaled = self.coupling.shape
-        total = 0.0
-        for j in range(n_scaled + n_fixed):
-            total += (math.log(work[_SHRINKAGE, j]) if j < n_scaled else 0.0) - 0.5 * work[_STANDARD, j] ** 2
+        size, total = len(self.pull), 0.0
+        for j in range(size):
+            total += math.log(work[_SHRINKAGE, j]) - 0.5 * work[_STANDARD, j] ** 2
         for h in range(len(self.spectrum.priors)):
-            total += constrain(self.spectrum.priors[h], position[n_scaled + n_fixed + h]).log_density
+            total += constrain(self.spectrum.priors[h], position[size + h]).log_density
         return total
 
     @kernel(allocates=False, fast=True)
     def pull_back(self, position: Floats, work: Floats, masses: Floats, slopes: Floats, gradient: Floats) -> None:
-        n_fixed, n_scaled = self.coupling.shape
-        by_coefficient, by_log_scale = work[_BY_COEFFICIENT], work[_BY_BIN]
+        size, by_coefficient, by_log_scale = len(self.pull), work[_BY_COEFFICIENT], work[_BY_BIN]
         for k in range(len(self.mean)):
             work[_BY_BIN, k] = slopes[k] * masses[k]
         lanes.times_matrix(work[_BY_BIN], self.basis, by_coefficient)
-        for j in range(n_scaled, n_scaled + n_fixed):
-            standard = work[_STANDARD, j]
-            gradient[j] = by_coefficient[j] - standard
-            for scaled in range(n_scaled):
-                by_coefficient[scaled] -= self.coupling[j - n_scaled, scaled] * standard
-        for j in range(n_scaled):
+        for j in range(size):
             scale, root, standard = work[_SCALES, j], work[_SHRINKAGE, j], work[_STANDARD, j]
             by_standard, learned = scale * by_coefficient[j] - standard, 1 - root * root
-            standard_slope = root * (root * scale * self.pull[j] * (1 - 2 * learned) - position[j] * learned)
+            standard_slope = root * (root * scale * work[_PULL, j] * (1 - 2 * learned) - position[j] * learned)
             gradient[j] = root * by_standard
             by_log_scale[j] = by_standard * standard_slope + by_coefficient[j] * scale * standard - learned
+            if j < len(self.coupling):
+                row, later, by_pull = self.coupling[j, j + 1 :], by_coefficient[j + 1 :], gradient[j] * root * scale
+                for other in range(len(row)):
+                    later[other] -= row[other] * by_pull
+        by_log_scale = by_log_scale[size - len(self.spectrum.base) :]
         for h in range(len(self.spectrum.priors)):
-            slope = constrain(self.spectrum.priors[h], position[n_scaled + n_fixed + h]).log_density_slope
-            for j in range(n_scaled):
+            slope = constrain(self.spectrum.priors[h], position[size + h]).log_density_slope
+            for j in range(len(self.spectrum.base)):
                 slope += by_log_scale[j] * work[_SCALE_SLOPES + h, j]
-            gradient[n_scaled + n_fixed + h] = slope
+            gradient[size + h] = slope
 
 
 Chart = LinearChart | LogChart | LogisticChart
