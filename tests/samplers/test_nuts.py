@@ -67,6 +67,56 @@ def test_statistics_describe_the_trajectories():
     assert stalled["n_steps"].tolist() == [7] * 5
 
 
+def turns(momenta):
+    """The U-turn rule of Stan for a stretch, from its definition."""
+    half = len(momenta) // 2
+    spans = (momenta, momenta[: half + 1], momenta[half - 1 :])
+    return any(min(span[0] @ sum(span), span[-1] @ sum(span)) <= 0 for span in spans)
+
+
+def plain_step(log_density, position, root, step_size, rng):
+    """Multinomial NUTS with every point kept in a list. It takes its random numbers in the kernel's order."""
+    start = rng.standard_normal(len(position))
+    path, chosen, total = [(position, start)], position, 1.0
+    start_energy = start @ start / 2 - log_density(position)[0]
+    for depth in range(nuts.MAX_TREE_DEPTH):
+        if rng.random() < 0.5:
+            path, step_size = path[::-1], -step_size
+        half_total = 0.0
+        for count in range(1, 2**depth + 1):
+            x, momentum = path[-1]
+            momentum = momentum + step_size / 2 * log_density(x)[1] @ root
+            x = x + step_size * root @ momentum
+            momentum = momentum + step_size / 2 * log_density(x)[1] @ root
+            path.append((x, momentum))
+            weight = np.exp(start_energy + log_density(x)[0] - momentum @ momentum / 2)
+            half_total += weight
+            if rng.random() < weight / half_total:
+                candidate = x
+            finished = [2**level for level in range(1, depth + 1) if count % 2**level == 0]
+            if any(turns([momentum for _, momentum in path[-size:]]) for size in finished):
+                return chosen
+        if rng.random() < half_total / total:
+            chosen = candidate
+        total += half_total
+        if turns([momentum for _, momentum in path]):
+            break
+    return chosen
+
+
+@pytest.mark.parametrize("step_size", [0.05, 0.4])
+def test_the_stack_of_stretches_gives_the_steps_of_the_plain_algorithm(step_size):
+    log_density = log_gamma(np.array([0.7, 2.0, 6.0]))
+    metric = Metric(np.array([0.8, 0.5, 0.4]), np.array([[0.6, 0.8, 0.0]]), np.array([1.7]))
+    root = metric.scales[:, None] * (np.eye(3) + 0.7 * metric.directions.T @ metric.directions)
+    position, ours, plain = np.zeros(3), np.random.default_rng(0), np.random.default_rng(0)
+    with python_targets(log_density, 3) as make_target:
+        for _ in range(100):
+            expected = plain_step(log_density, position, root, step_size, plain)
+            position = nuts.step(make_target(), position, nuts.Tuning(metric, step_size), ours)
+            np.testing.assert_allclose(position, expected, atol=1e-8)
+
+
 def test_batches_and_thinning_do_not_change_the_chain():
     with python_targets(log_gamma(np.ones(2)), 2) as make_target:
         whole = chain_on(make_target(), 2, step_size=2.5).advance(200, 1)
