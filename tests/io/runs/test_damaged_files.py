@@ -1,5 +1,7 @@
 """A file with bytes or lines changed at random gives a diagnosis or an ``InputError``, and nothing else."""
 
+import gc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -102,3 +104,15 @@ def test_damage_gives_a_result_or_a_message(tmp_path, name, n_trials):
             messages.append(str(error).replace(str(path), "FILE"))
     assert messages
     assert [message for message in messages if "FILE" not in message] == []
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_a_damaged_root_group_prints_no_traceback(tmp_path):
+    path = tmp_path / "run.nc"
+    WRITERS["run.nc"](path)
+    content = bytearray(path.read_bytes())
+    content[content.index(b"OHDR") + 20] ^= 0xFF
+    path.write_bytes(content)
+    with pytest.raises(cb.InputError, match="damaged"):
+        cb.diagnose(path)
+    gc.collect()

@@ -179,10 +179,7 @@ def _read_file(path: Path, axes: Axes | None) -> Run:
         if suffix in (".npz", ".npy"):
             return _read_numpy(path, axes)
         if suffix in (".nc", ".nc4", ".netcdf", ".h5", ".hdf5"):
-            import xarray
-
-            with xarray.open_datatree(path, engine="h5netcdf", decode_times=False, phony_dims="access") as tree:
-                return objects.run_from_xarray(tree)
+            return _read_netcdf(path)
         from calibrant.io.runs import cmdstan
 
         return cmdstan.read_cmdstan(path) if cmdstan.is_cmdstan(path) else tabular.run_from_file(path)
@@ -190,6 +187,17 @@ def _read_file(path: Path, axes: Axes | None) -> Run:
         raise (error if str(path) in str(error) else InputError(f"Cannot use {path}. {error}")) from None
     except _SIGNS_OF_DAMAGE as error:
         raise InputError(f"Cannot read {path}: it is damaged, or not what its suffix says ({error}).") from error
+
+
+def _read_netcdf(path: Path) -> Run:
+    import h5py
+    import xarray
+
+    # If h5netcdf is the first to meet damaged attributes, its half-built file prints a traceback when it is collected.
+    with h5py.File(path) as file:
+        list(file.attrs)
+    with xarray.open_datatree(path, engine="h5netcdf", decode_times=False, phony_dims="access") as tree:
+        return objects.run_from_xarray(tree)
 
 
 def _read_numpy(path: Path, axes: Axes | None) -> Run:

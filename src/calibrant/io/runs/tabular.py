@@ -27,7 +27,7 @@ _VALUE = re.compile(r"(?i)\.?values?")
 _ROW_NUMBERS = re.compile(r"(?i)column 1|unnamed: 0|__index_level_0__")
 _ONE_CHAIN = re.compile(r"(?i)chain[ _.:]?\d+")
 _MAY_COUNT = re.compile(r"(?i)\.?(index|level_0|row|id|samples?|step|state|gen|generation)")
-_TRUTHS = {"true": 1.0, "false": 0.0}
+_BOOLEANS = {"true": 1.0, "false": 0.0}
 
 
 def run_from_file(path: Path) -> Run:
@@ -35,11 +35,7 @@ def run_from_file(path: Path) -> Run:
     from calibrant.io.tables import read_table
 
     table = read_table(path)
-    columns = {name: _file_column(table, name) for name in table.names}
-    try:
-        return run_from_columns(columns)
-    except InputError as error:
-        raise InputError(f"Cannot use {path}. {error}") from None
+    return run_from_columns({name: _file_column(table, name) for name in table.names})
 
 
 def run_from_frame(frame: "pd.DataFrame") -> Run:
@@ -73,7 +69,7 @@ def _file_column(table: "InputTable", name: str) -> Array:
     except InputError:
         if table.is_numeric(name):
             raise
-        return _truths_as_numbers(table.text(name))
+        return _booleans_as_numbers(table.text(name))
 
 
 def _frame_column(column: "pd.Series") -> Array:
@@ -87,13 +83,13 @@ def _frame_column(column: "pd.Series") -> Array:
         return numbers.to_numpy(dtype=np.float64, na_value=np.nan)
     if 2 * words.sum() < len(column):
         raise InputError(f"Column {column.name!r} holds {column[words].iloc[0]!r}, which is not a number. Mend it.")
-    return _truths_as_numbers(np.asarray(column, dtype=str))
+    return _booleans_as_numbers(np.asarray(column, dtype=str))
 
 
-def _truths_as_numbers(cells: Array) -> Array:
+def _booleans_as_numbers(cells: Array) -> Array:
     words, places = np.unique(cells, return_inverse=True)
-    if all(word.lower() in _TRUTHS for word in words if word):
-        return np.array([_TRUTHS.get(word.lower(), np.nan) for word in words])[places]
+    if all(word.lower() in _BOOLEANS for word in words if word):
+        return np.array([_BOOLEANS.get(word.lower(), np.nan) for word in words])[places]
     return cells
 
 
@@ -180,7 +176,7 @@ def _run_from_wide(chains: Array, draws: Ints | None, columns: Mapping[str, Arra
             _key(name, stats[name])
     labels, members = _rows_by_chain(chains, draws, has_chains)
     others = {
-        name: cells for name, cells in columns.items() if cells.dtype.kind == "U" or _counts(name, cells, members)
+        name: cells for name, cells in columns.items() if cells.dtype.kind == "U" or _is_counter(name, cells, members)
     }
     names = [name for name in columns if name not in stats and name not in others]
     if not names:
@@ -202,7 +198,7 @@ def _run_from_wide(chains: Array, draws: Ints | None, columns: Mapping[str, Arra
     return Run(run.draws, (*run.findings, *findings), run.chain_names, layout.counts_from_one)
 
 
-def _counts(name: str, cells: Array, members: Sequence[Ints]) -> bool:
+def _is_counter(name: str, cells: Array, members: Sequence[Ints]) -> bool:
     """A model may have an ``index`` or a ``state`` of its own, but that does not rise at every draw."""
     return bool(_MAY_COUNT.fullmatch(name)) and all(
         len(rows) > 5 and np.diff(cells[rows]).min() >= 1 for rows in members
