@@ -76,6 +76,7 @@ REFUSED = {
     'z,tags\n1.234,"1,2"\n5.678,"3,4"\n': "decimals or for thousands",
     'z,note\n1,a\n2,"open\n3,c\n4,d\n': "Close its quote",
     "n,z\na,1\nb,2\nTotal,3\n": "'Total', so it is not data",
+    "n,z\na,1\nTotal,1\nb,2\nTotal,2\n": "'Total', so it is not data",
     "\x89PNG\0\0\0\1\2\3": "Cannot read",
 }
 

@@ -3,7 +3,7 @@
 import os
 import unicodedata
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property, reduce
 from pathlib import Path
@@ -50,9 +50,7 @@ class InputTable:
         columns = _without_empty_rows([_uniform(column) for column in cells.columns])
         if not columns or not len(columns[0]):
             raise InputError(f"{path} is empty: it has no rows below its header.")
-        last = columns[0][-1].as_py() if _is_text(columns[0]) else None
-        if last and last.casefold().rstrip(":") in _TOTALS:
-            raise InputError(f"The last row of {path} starts with {last!r}, so it is not data. Delete that row.")
+        _refuse_totals(path, columns[0])
         names = [name.strip() for name in cells.names]
         names[0] = names[0].removeprefix("# ").removeprefix("#").strip() or names[0]
         kept = [index for index, name in enumerate(names) if name or _filled(columns[index]).any()]
@@ -207,6 +205,15 @@ class InputTable:
             f"In {self.path}, row {rows[0] + 1} of column {self.find(column)!r} {seen}, {problem}.{others} {advice} "
             "(Rows count from 1 below the header.)"
         )
+
+
+def _refuse_totals(path: Path, labels: Any) -> None:
+    last = labels[-1].as_py() if _is_text(labels) else None
+    if last and last.casefold().rstrip(":") in _TOTALS:
+        # A long table may have a variable named "mean", which then comes as often as each of the others.
+        counts = Counter(labels.to_pylist())
+        if counts[last] == 1 or len(set(counts.values())) > 1:
+            raise InputError(f"The last row of {path} starts with {last!r}, so it is not data. Delete that row.")
 
 
 def _folded(name: str) -> str:

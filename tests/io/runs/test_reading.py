@@ -208,3 +208,9 @@ def test_chains_are_never_pooled_or_taken_for_variables_silently():
     with pytest.raises(cb.InputError, match="levels without names"):
         cb.diagnose(stacked)
     np.testing.assert_array_equal(cb.read_draws(stacked.rename_axis(["chain", "draw"]))["mu"], VARIABLES["mu"])
+
+
+def test_a_long_table_may_end_on_a_variable_named_like_a_total(tmp_path):
+    rows = [f"{name},{draw},{draw / 2}" for draw in range(3) for name in ("sd", "mean")]
+    (tmp_path / "long.csv").write_text("\n".join(["variable,draw,value", *rows]))
+    assert cb.read_draws(tmp_path / "long.csv")["mean"].tolist() == [[0, 0.5, 1]]
