@@ -115,3 +115,15 @@ def test_bad_input_is_named_without_a_traceback(run, text, options, words):
     assert code == 2
     assert words in message
     assert "Traceback" not in message
+
+
+@pytest.mark.parametrize(
+    "options", [["--columns", "p*", "--bins", "0:1:2", "--interim"], ["--classes", "p*", "--training-shares"]]
+)
+def test_a_file_of_prior_shares_is_not_overwritten(run, tmp_path, options):
+    shares = tmp_path / "shares.csv"
+    shares.write_text("share\n0.4\n0.6\n")
+    code, message = run("p0,p1\n0.2,0.8\n0.7,0.3\n", *options, f"{shares}:share", "--report", shares)
+    assert shares.read_text() == "share\n0.4\n0.6\n"
+    assert code == 2
+    assert "is an input" in message

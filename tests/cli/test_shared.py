@@ -10,7 +10,8 @@ import typer
 from typer.testing import CliRunner
 
 from calibrant import Finding, InputError
-from calibrant.cli.shared import Figures, GuardedGroup, Json, Outputs, Quiet, Report, Save, Seed, Tables
+from calibrant.cli.options import Figures, Json, Quiet, Report, Save, Seed, Tables
+from calibrant.cli.shared import GuardedGroup, Outputs
 from calibrant.report.document import Document, Picture, Reportable, Table
 
 

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from calibrant.cli.shared import Figures, Json, Outputs, Quiet, Report, Tables
+from calibrant.cli.options import Figures, Json, Quiet, Report, Tables
+from calibrant.cli.shared import Outputs
 
 
 def command(

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from calibrant.cli.shared import Figures, Jobs, Json, Outputs, Quiet, Report, Save, Seed, Tables
+from calibrant.cli.options import Calibrate, Draws, Figures, Jobs, Json, Quiet, Report, Save, Seed, Sims, Tables, option
+from calibrant.cli.shared import Outputs
 from calibrant.core.errors import InputError, listing, require_choice
 
 if TYPE_CHECKING:
@@ -25,34 +26,26 @@ MODELS = {
 }
 
 
-def _column(meaning: str) -> Any:
-    return typer.Option(metavar="COLUMN", help=meaning)
-
-
 def command(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A table with a row per step.")],
-    model: Annotated[str, typer.Option(metavar="NAME", help=f"One of {', '.join(MODELS)}.")],
-    value: Annotated[str | None, _column("The observations. An empty cell is a missing one.")] = None,
-    time: Annotated[str | None, _column("Times or dates. Without it, rows are evenly spaced steps.")] = None,
-    exposure: Annotated[str | None, _column("For counts: the time or population at risk.")] = None,
-    trials: Annotated[str | None, _column("For binomial: the number of trials.")] = None,
-    choice: Annotated[str | None, _column("For drift-diffusion: 1 for the upper boundary, else 0 or -1.")] = None,
-    deadline: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="For drift-diffusion: when a trial timed out.")
+    model: Annotated[str, option("NAME", f"One of {', '.join(MODELS)}.")],
+    value: Annotated[str | None, option("COLUMN", "The observations. An empty cell is a missing one.")] = None,
+    time: Annotated[str | None, option("COLUMN", "Times or dates. Without it, rows are evenly spaced steps.")] = None,
+    exposure: Annotated[str | None, option("COLUMN", "For counts: the time or population at risk.")] = None,
+    trials: Annotated[str | None, option("COLUMN", "For binomial: the number of trials.")] = None,
+    choice: Annotated[
+        str | None, option("COLUMN", "For drift-diffusion: 1 for the upper boundary, else 0 or -1.")
     ] = None,
+    deadline: Annotated[float | None, option("SECONDS", "For drift-diffusion: when a trial timed out.")] = None,
     transition: Annotated[
-        str, typer.Option(metavar="NAME", help="One of random-walk, reverting, smooth, jump, change-point, constant.")
+        str, option("NAME", "One of random-walk, reverting, smooth, jump, change-point, constant.")
     ] = "random-walk",
-    vary: Annotated[
-        list[str] | None, typer.Option(metavar="PARAMETER", help="What varies; repeatable. The default is the first.")
-    ] = None,
-    forecast: Annotated[int | None, typer.Option(min=1, metavar="N", help="Forecast this many steps.")] = None,
+    vary: Annotated[list[str] | None, option("PARAMETER", "What varies; repeatable. The default is the first.")] = None,
+    forecast: Annotated[int | None, option("N", "Forecast this many steps.", least=1)] = None,
     evidence: Annotated[bool, typer.Option("--evidence", help="Add the log evidence, to compare transitions.")] = False,
-    calibrate: Annotated[bool, typer.Option("--calibrate", help="Test this analysis on simulated series.")] = False,
-    sims: Annotated[int, typer.Option(min=1, metavar="N", help="Simulated series for --calibrate.")] = 300,
-    draws: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Draws in each chain. By default, until the checks pass.")
-    ] = None,
+    calibrate: Calibrate = False,
+    sims: Sims = 300,
+    draws: Draws = None,
     jobs: Jobs = 1,
     seed: Seed = None,
     json: Json = False,
@@ -108,8 +101,8 @@ def _read(
         if column is not None:
             used[role] = table.find(column)
         elif model.context.get(role) is None:
-            option = "value" if role == first else role
-            raise InputError(f"Name a column with --{option}. {table.path} has {listing(map(repr, table.names), 12)}.")
+            flag = "value" if role == first else role
+            raise InputError(f"Name a column with --{flag}. {table.path} has {listing(map(repr, table.names), 12)}.")
     columns = {role: table.numbers(column, missing=True) for role, column in used.items()}
     if time is None:
         return model.read(columns), used

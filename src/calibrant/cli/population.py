@@ -6,56 +6,50 @@ from typing import Annotated, Any
 
 import typer
 
-from calibrant.cli.shared import Figures, Jobs, Json, Outputs, Quiet, Report, Save, Seed, Tables
-
-
-def _option(metavar: str, meaning: str) -> Any:
-    return typer.Option(metavar=metavar, help=meaning)
-
+from calibrant.cli.options import Calibrate, Draws, Figures, Jobs, Json, Quiet, Report, Save, Seed, Sims, Tables, option
+from calibrant.cli.shared import Outputs
 
 Texts = list[str] | None
 
 
 def command(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A table with a row per object, or per sample.")],
-    value: Annotated[Texts, _option("COLUMN", "The measured values. Repeat it for a grid.")] = None,
-    error: Annotated[Texts, _option("COLUMN|NUMBER", "Their Gaussian errors. Repeat it for a grid.")] = None,
-    bins: Annotated[Texts, _option("BINS", "LOW:HIGH:N, log:LOW:HIGH:N, or edges such as 0,1,2,5.")] = None,
-    weight: Annotated[str | None, _option("COLUMN", "How many identical objects each row stands for.")] = None,
+    value: Annotated[Texts, option("COLUMN", "The measured values. Repeat it for a grid.")] = None,
+    error: Annotated[Texts, option("COLUMN|NUMBER", "Their Gaussian errors. Repeat it for a grid.")] = None,
+    bins: Annotated[Texts, option("BINS", "LOW:HIGH:N, log:LOW:HIGH:N, or edges such as 0,1,2,5.")] = None,
+    weight: Annotated[str | None, option("COLUMN", "How many identical objects each row stands for.")] = None,
     samples: Annotated[
-        str | None, _option("COLUMN", "The rows are posterior samples of --value, and this names each one's object.")
+        str | None, option("COLUMN", "The rows are posterior samples of --value, and this names each one's object.")
     ] = None,
     interim: Annotated[
-        str | None, _option("flat|COLUMN", "The prior density behind --samples; or flat, if --columns are posteriors.")
+        str | None, option("flat|COLUMN", "The prior density behind --samples; or flat, if --columns are posteriors.")
     ] = None,
-    columns: Annotated[str | None, _option("PATTERN", "Columns of likelihoods, such as 'z*', in order.")] = None,
-    holds: Annotated[str, _option("NAME", "What --columns hold: likelihood, mass, log or chi2.")] = "likelihood",
+    columns: Annotated[str | None, option("PATTERN", "Columns of likelihoods, such as 'z*', in order.")] = None,
+    holds: Annotated[str, option("NAME", "What --columns hold: likelihood, mass, log or chi2.")] = "likelihood",
     grid: Annotated[
-        str | None, _option("FILE:COLUMN", "The true value of each of --columns, if not a bin each.")
+        str | None, option("FILE:COLUMN", "The true value of each of --columns, if not a bin each.")
     ] = None,
-    classes: Annotated[str | None, _option("PATTERN", "Columns of a classifier's probabilities, such as 'p*'.")] = None,
+    classes: Annotated[str | None, option("PATTERN", "Columns of a classifier's probabilities, such as 'p*'.")] = None,
     training_shares: Annotated[
-        str | None, _option("equal|A,B,...", "Each class's share of the classifier's training set.")
+        str | None, option("equal|A,B,...", "Each class's share of the classifier's training set.")
     ] = None,
     prior: Annotated[
-        str, _option("NAME", "dirichlet[:A], polya[:A], random-walk[:ORDER], gaussian-process or gamma:SHAPE:RATE.")
+        str, option("NAME", "dirichlet[:A], polya[:A], random-walk[:ORDER], gaussian-process or gamma:SHAPE:RATE.")
     ] = "dirichlet",
     selection_on_truth: Annotated[
-        str | None, _option("A,B,...|FILE:COLUMN", "The chance of detection in each bin, whatever is measured.")
+        str | None, option("A,B,...|FILE:COLUMN", "The chance of detection in each bin, whatever is measured.")
     ] = None,
     selection_on_measurement: Annotated[
-        str | None, _option("A,B,...|FILE:COLUMN", "The chance in each bin that the measurement is kept.")
+        str | None, option("A,B,...|FILE:COLUMN", "The chance in each bin that the measurement is kept.")
     ] = None,
     cut: Annotated[
-        str | None, _option("LOW:HIGH", "Only values in this range were kept. Needs one --error for all.")
+        str | None, option("LOW:HIGH", "Only values in this range were kept. Needs one --error for all.")
     ] = None,
-    within: Annotated[str, _option("NAME", "The shape inside a bin: auto, slopes or flat.")] = "auto",
-    engine: Annotated[str, _option("NAME", "auto, hmc, gibbs, nuts, laplace or vb.")] = "auto",
-    draws: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Draws in each chain. By default, until the checks pass.")
-    ] = None,
-    calibrate: Annotated[bool, typer.Option("--calibrate", help="Test this analysis on simulated catalogues.")] = False,
-    sims: Annotated[int, typer.Option(min=1, metavar="N", help="Simulated catalogues for --calibrate.")] = 300,
+    within: Annotated[str, option("NAME", "The shape inside a bin: auto, slopes or flat.")] = "auto",
+    engine: Annotated[str, option("NAME", "auto, hmc, gibbs, nuts, laplace or vb.")] = "auto",
+    calibrate: Calibrate = False,
+    sims: Sims = 300,
+    draws: Draws = None,
     jobs: Jobs = 1,
     seed: Seed = None,
     json: Json = False,
@@ -68,7 +62,8 @@ def command(
     """Fit the population behind a table of noisy measurements."""
     from calibrant.cli import population_inputs as inputs
 
-    sources = [file, *map(inputs.file_in, (grid, selection_on_truth, selection_on_measurement))]
+    may_name_files = (interim, grid, training_shares, selection_on_truth, selection_on_measurement)
+    sources = [file, *map(inputs.file_in, may_name_files)]
     outputs = Outputs(inputs=sources, json=json, quiet=quiet, report=report, save=save, tables=tables, figures=figures)
     chosen_prior = inputs.parse_prior(prior)
     catalogue = inputs.Catalogue(

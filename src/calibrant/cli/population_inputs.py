@@ -24,7 +24,14 @@ _KINDS = {
     "samples": (("samples", "values", "interim", "bins"), ()),
     "values": (("values", "errors", "bins"), ("weight",)),
 }
-_PRIORS = ("dirichlet", "polya", "random-walk", "gaussian-process", "gamma")
+# Each prior's class, and how many numbers may follow its name.
+_PRIORS = {
+    "dirichlet": ("Dirichlet", (0, 1)),
+    "polya": ("PolyaTree", (0, 1)),
+    "random-walk": ("LogisticRandomWalk", (0, 1)),
+    "gaussian-process": ("LogisticGaussianProcess", (0,)),
+    "gamma": ("GammaRates", (2,)),
+}
 
 
 @dataclass(frozen=True)
@@ -162,13 +169,12 @@ def parse_bins(text: str) -> pop.Bins:
 def parse_prior(text: str) -> pop.Prior:
     """A name, and its numbers after colons."""
     name, *words = text.split(":")
-    require_choice("--prior", name, _PRIORS)
-    allowed = {"gaussian-process": (0,), "gamma": (2,)}.get(name, (0, 1))
+    require_choice("--prior", name, list(_PRIORS))
+    kind, allowed = _PRIORS[name]
     if len(words) not in allowed or not all(map(_is_number, words)):
         forms = "dirichlet[:A], polya[:A], random-walk[:ORDER], gaussian-process or gamma:SHAPE:RATE"
         raise InputError(f"--prior {text} is not understood. Write {forms}.")
-    kinds: Any = (pop.Dirichlet, pop.PolyaTree, pop.LogisticRandomWalk, pop.LogisticGaussianProcess, pop.GammaRates)
-    prior: pop.Prior = kinds[_PRIORS.index(name)](*(int(word) if word.isdigit() else float(word) for word in words))
+    prior: pop.Prior = getattr(pop, kind)(*(int(word) if word.isdigit() else float(word) for word in words))
     return prior
 
 

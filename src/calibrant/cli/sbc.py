@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from calibrant.cli.shared import Figures, Jobs, Json, Outputs, Quiet, Report, Save, Seed, Tables
+from calibrant.cli.options import Figures, Jobs, Json, Quiet, Report, Save, Seed, Tables
+from calibrant.cli.shared import Outputs
 from calibrant.core.errors import InputError
 
 if TYPE_CHECKING:

@@ -1,6 +1,6 @@
-"""What the commands share: options, outputs and exit codes.
+"""How every command ends: its outputs and its exit code.
 
-A command declares the options that it needs, builds ``Outputs`` before any work, and ends with ``deliver``::
+A command declares the ``options`` that it needs, builds ``Outputs`` before any work, and ends with ``deliver``::
 
     def command(file: Path, seed: Seed = None, json: Json = False, report: Report = None, quiet: Quiet = False):
         outputs = Outputs(inputs=[file], json=json, report=report, quiet=quiet)
@@ -20,7 +20,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TextIO
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 from urllib.parse import quote
 
 import typer
@@ -34,15 +34,6 @@ if TYPE_CHECKING:
     from calibrant.report.document import Document, Reportable
 
 EXIT_CODES = {"pass": 0, "fail": 1, "bad input": 2, "inconclusive": 3, "crash": 70, "interrupted": 130}
-
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress, and print only the verdict.")]
-Seed = Annotated[int | None, typer.Option("--seed", min=0, metavar="N", help="The same seed gives the same result.")]
-Jobs = Annotated[int, typer.Option("--jobs", "-j", metavar="N", help="Cores to use; -1 for all.")]
-Report = Annotated[Path | None, typer.Option("--report", metavar="FILE.html", help="Write a self-contained page.")]
-Save = Annotated[Path | None, typer.Option("--save", metavar="FILE.nc", help="Save the result as netCDF.")]
-Tables = Annotated[Path | None, typer.Option("--tables", metavar="FOLDER", help="Write each table there as CSV.")]
-Figures = Annotated[Path | None, typer.Option("--figures", metavar="FOLDER", help="Write each figure there as PNG.")]
 
 _arguments: ContextVar[tuple[str, ...]] = ContextVar("arguments", default=())
 _result_stream: ContextVar[TextIO] = ContextVar("result_stream")
