@@ -1,14 +1,12 @@
 """What every fit can do, whichever model it came from."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from calibrant.core.draws import Draws
-from calibrant.core.errors import CalibrantWarning
-from calibrant.core.findings import Finding
+from calibrant.core.findings import Finding, serious, warn_of
 from calibrant.diagnostics.diagnosis import Diagnosis
 from calibrant.io.archive import Savable
 from calibrant.report.document import Judged
@@ -73,9 +71,7 @@ class Fit(Judged, Savable):
 
     def warn_unless_converged(self) -> None:
         """Issue the findings that stop the computation from passing as a warning, on the user's line."""
-        serious = [str(found) for found in self.diagnosis.findings if found.severity in ("fail", "inconclusive")]
-        if serious:
-            warnings.warn("\n".join(serious), CalibrantWarning, stacklevel=3)
+        warn_of(serious(self.diagnosis.findings), stacklevel=3)
 
     @cached_property
     def _checks(self) -> Diagnosis:

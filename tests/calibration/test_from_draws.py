@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -63,6 +65,34 @@ def test_a_given_log_likelihood_catches_the_prior():
     assert finding(result, "wrong-joint").variable == "log_likelihood"
 
 
+@pytest.mark.parametrize("n_steps", [5, 30])
+def test_a_constant_that_is_drawn_once_per_step_is_not_read_as_chains(n_steps):
+    estimates, targets = exact(n_draws=30 * n_steps, shape=(1,))
+    result = cb.sbc_from_draws(estimates.reshape(100, 30, n_steps, 1), targets, rng=0)
+    assert not any(result.problems)
+    assert result.ranks.equals(cb.sbc_from_draws(estimates, targets, rng=0).ranks)
+
+
+def test_a_constant_that_is_copied_to_every_step_counts_once():
+    estimates, targets = exact()
+    result = cb.sbc_from_draws(np.repeat(estimates[:, :, None], 8, axis=2), targets, rng=0)
+    assert result.ranks.equals(cb.sbc_from_draws(estimates, targets, rng=0).ranks)
+
+
+def test_a_constant_is_ranked_beside_a_path():
+    (paths, true_paths), (constants, true_constants) = exact(shape=(4, 1)), exact(n_draws=200, shape=(1,), seed=1)
+    estimates = {"v": paths, "tau": constants.reshape(100, 50, 4, 1)}
+    result = cb.sbc_from_draws(estimates, {"v": true_paths, "tau": true_constants}, rng=0)
+    assert (result.n_draws, result.n_parameters, result.verdict) == (50, 5, "pass")  # false alarm: 1 in 100
+
+
+def test_chains_of_a_vector_of_one_are_still_diagnosed():
+    estimates, targets = exact(n_sims=10, n_draws=2000, shape=(1,))
+    chains = estimates.reshape(10, 4, 500, 1) + 0.3 * np.arange(4)[:, None, None]
+    with warnings.catch_warnings(action="ignore", category=cb.CalibrantWarning):
+        assert all("rhat" in codes for codes in cb.sbc_from_draws(chains, targets, rng=0).problems)
+
+
 @pytest.mark.parametrize(
     ("estimates", "targets", "message"),
     [
@@ -72,6 +102,7 @@ def test_a_given_log_likelihood_catches_the_prior():
         ({"a": np.zeros((5, 9))}, np.zeros(5), "both be"),
         ({"a": np.zeros((5, 9))}, {"b": np.zeros(5)}, "'b'"),
         ({"a": np.zeros((5, 9)), "taus": np.zeros((5, 9))}, {"a": np.zeros(5), "tau": np.zeros(5)}, "mean 'taus'"),
+        (np.zeros((5, 9)), [None] * 5, "not None"),
         (np.zeros((0, 9)), np.zeros(0), "at least 1"),
     ],
 )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from calibrant.core.arrays import Array
-from calibrant.core.errors import InputError, require_count
+from calibrant.core.errors import require_count, require_share
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,7 @@ class Settings:
         require_count("n_chains", self.n_chains, most=1000)
         require_count("n_draws", self.n_draws, most=10**7)
         require_count("n_warmup", self.n_warmup, most=10**7)
-        if not 0 < self.target_accept < 1:
-            raise InputError(f"target_accept must lie between 0 and 1, not {self.target_accept!r}.")
+        require_share("target_accept", self.target_accept)
 
 
 def draw_seed(rng: np.random.Generator) -> int:

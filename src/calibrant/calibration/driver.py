@@ -6,7 +6,6 @@ pipeline is right, the ranks of every quantity are uniform.
 
 import contextlib
 import os
-import warnings
 from collections.abc import Iterable, Mapping
 from concurrent.futures import BrokenExecutor
 from typing import Any
@@ -20,8 +19,8 @@ from calibrant.calibration.run_findings import few_draws_findings
 from calibrant.calibration.runner import Runner
 from calibrant.calibration.sequential import Evidence
 from calibrant.calibration.store import Store, open_store
-from calibrant.core.errors import CalibrantWarning, InputError, require_count
-from calibrant.core.findings import Finding
+from calibrant.core.errors import InputError, require_count
+from calibrant.core.findings import Finding, warn_of
 from calibrant.core.pipeline import FitData, LogLikelihood, Simulate
 from calibrant.core.rng import RngLike, as_seed
 from calibrant.diagnostics.uniformity import require_alpha
@@ -91,14 +90,8 @@ def sbc(
         extra_findings=extra,
         experiment=experiment,
     )
-    warn_of_few_draws(result)
+    warn_of(few_draws_findings(result))
     return result
-
-
-def warn_of_few_draws(result: SBCResult) -> None:
-    """Issue that finding as a warning, on the line that called our caller."""
-    for finding in few_draws_findings(result):
-        warnings.warn(str(finding), CalibrantWarning, stacklevel=3)
 
 
 class _Tally:

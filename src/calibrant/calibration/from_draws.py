@@ -5,21 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.calibration.driver import warn_of_few_draws
 from calibrant.calibration.effects import MAX_SIMS
 from calibrant.calibration.experiment import RANKING
 from calibrant.calibration.posterior import Posterior, UnusableError, as_numbers, read_posterior, read_truth
 from calibrant.calibration.records import Failure, Outcome
 from calibrant.calibration.result import SBCResult
+from calibrant.calibration.run_findings import few_draws_findings
 from calibrant.calibration.scoring import score
 from calibrant.core.arrays import Array
 from calibrant.core.errors import InputError, listing, require_count, suggestion
-from calibrant.core.findings import Finding
+from calibrant.core.findings import Finding, warn_of
 from calibrant.core.rng import RngLike, as_seed, stream
+from calibrant.diagnostics.shaping import is_repeated
 from calibrant.diagnostics.uniformity import require_alpha
 
 _MOST_DRAWS = 999  # more add nothing to the tests
 _AMPLE_DRAWS = 99
+_MOST_CHAINS = 16  # in what could also be a network's (sim, draw, step, 1)
 
 
 def sbc_from_draws(estimates: Any, targets: Any, alpha: float = 0.01, rng: RngLike = None) -> SBCResult:
@@ -28,7 +30,7 @@ def sbc_from_draws(estimates: Any, targets: Any, alpha: float = 0.01, rng: RngLi
     Args:
         estimates: Draws shaped ``(sim, draw, ...)`` or ``(sim, chain, draw, ...)``, a list with an array of any
             length for each simulation, or a dict of these. Independent draws are all used, up to 999; correlated
-            ones are thinned.
+            ones are thinned. A network's constants may come once per step, as ``(sim, draw, step, 1)``.
         targets: Truths shaped ``(sim, ...)``, or a dict or DataFrame of them. A plain array is named "theta". To rank
             the log-likelihood too, give it in both as "log_likelihood". Names that only ``targets`` has, such as
             the simulated data, are listed as not checked.
@@ -39,6 +41,7 @@ def sbc_from_draws(estimates: Any, targets: Any, alpha: float = 0.01, rng: RngLi
     if isinstance(estimates, Mapping) and hasattr(targets, "columns"):
         targets = {name: targets[name] for name in targets.columns}
     draws, truths = _by_name(estimates, targets)
+    draws |= _constants_without_steps(draws, truths)
     n_sims = len(next(iter(truths.values())))
     read = [_read(index, draws, truths, seed) for index in range(n_sims)]
     # The scale of the ranks is what a typical fit supports, so that correlated draws are not spread too thin.
@@ -52,7 +55,7 @@ def sbc_from_draws(estimates: Any, targets: Any, alpha: float = 0.01, rng: RngLi
     ]
     extra = _unranked_findings(estimates, targets)
     result = SBCResult.of(outcomes, n_planned=n_sims, n_draws=n_draws, alpha=alpha, seed=seed, extra_findings=extra)
-    warn_of_few_draws(result)
+    warn_of(few_draws_findings(result))
     return result
 
 
@@ -82,6 +85,24 @@ def _by_name(estimates: Any, targets: Any) -> tuple[dict[str, Sequence[Any] | Ar
             )
         require_count("The number of simulations", n_sims, most=MAX_SIMS)
     return draws, truths
+
+
+def _constants_without_steps(draws: Mapping[str, Any], truths: Mapping[str, Array]) -> dict[str, Array]:
+    """A network may return a constant once per step, as ``(sim, draw, step, k)``, which would be read as chains."""
+    arrays = {name: one for name, one in draws.items() if isinstance(one, np.ndarray) and one.ndim == 4 and one.size}
+    constants = {name: one for name, one in arrays.items() if truths[name].shape[1:] == one.shape[3:]}
+    paths = {one.shape[:3] for name, one in arrays.items() if truths[name].shape[1:] == one.shape[2:]}
+    not_chains = all(one.shape[1] > _MOST_CHAINS for one in constants.values())
+    if all(one.shape[:3] in paths or (not_chains and is_repeated(one, axis=2)) for one in constants.values()):
+        # Each draw takes the next step in turn, which keeps as many draws as the paths have.
+        return {
+            name: one[:, np.arange(one.shape[1]), np.arange(one.shape[1]) % one.shape[2]]
+            for name, one in constants.items()
+        }
+    # Without a path to tell, these could be many chains after all. Pooling ranks both readings rightly.
+    if not_chains and len(constants) == len(draws) and any(one.shape[3] == 1 for one in constants.values()):
+        return {name: one.reshape(len(one), -1, one.shape[3]) for name, one in constants.items()}
+    return {}
 
 
 def _unranked_findings(estimates: Any, targets: Any) -> tuple[Finding, ...]:

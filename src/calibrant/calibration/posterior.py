@@ -12,6 +12,8 @@ import numpy as np
 from calibrant.core.arrays import Array
 from calibrant.core.draws import Draws
 from calibrant.core.errors import InputError, suggestion
+from calibrant.core.findings import serious
+from calibrant.io.numbers import require_numbers
 
 MAX_SCALARS = 100_000
 
@@ -36,15 +38,8 @@ class Posterior(NamedTuple):
 
 
 def as_numbers(name: str, values: Any) -> Array:
-    """An array of booleans, integers or floats, in the type that it came in. Masked entries become NaN."""
-    try:
-        masked = isinstance(values, np.ma.MaskedArray)
-        array = np.asarray(values.astype(np.float64).filled(np.nan) if masked else values)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"{name!r} must be numbers in a regular array: {error}") from None
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"{name!r} must be real numbers, not {str(array.ravel()[:1].tolist())[1:-1][:60]}.")
-    return array
+    """The values of the variable with this name, in the type that they came in."""
+    return require_numbers(repr(name), values)
 
 
 def read_truth(simulated: Any) -> tuple[dict[str, Array], Any]:
@@ -87,7 +82,7 @@ def read_posterior(output: Any, truth: Mapping[str, Array]) -> Posterior:
         from calibrant.diagnostics.diagnosis import diagnose
 
         diagnosis = diagnose(Draws(arrays, source.sample_stats if isinstance(source, Draws) else {}))
-    codes = sorted({found.code for found in diagnosis.findings if found.severity in ("fail", "inconclusive")})
+    codes = sorted({found.code for found in serious(diagnosis.findings)})
     return Posterior(pooled, n_total, _smallest(diagnosis.statistics.get("ess_bulk", ()), n_total), " ".join(codes))
 
 

@@ -10,7 +10,7 @@ from calibrant.calibration.records import LOG_LIKELIHOOD
 from calibrant.calibration.result import SBCResult
 from calibrant.core.arrays import Array
 from calibrant.core.errors import counted, listing
-from calibrant.core.findings import Finding
+from calibrant.core.findings import Finding, Severity
 from calibrant.diagnostics.ranks import centred_ranks
 
 _FEWEST_SIMS = 10
@@ -101,19 +101,19 @@ def _unconverged_findings(result: SBCResult) -> Iterator[Finding]:
         )
 
 
-def few_draws_findings(result: SBCResult) -> Iterator[Finding]:
+def few_draws_findings(result: SBCResult) -> list[Finding]:
     """A finding if some fit had fewer effective draws than its truth was to be ranked among."""
     wanted = result.n_draws
-    if (short := result.ess < wanted).any():
-        yield Finding(
-            "few-effective-draws",
-            "warning" if result.typical_kept >= min(wanted, _FEWEST_DRAWS) else "inconclusive",
-            f"In {short.sum():,} of {counted(result.n_sims, 'fit')} the smallest bulk ESS is below n_draws ({wanted}), "
-            f"down to {result.ess.min():.0f}.",
-            "They were ranked among fewer draws, which sees less. Run longer chains, or return more draws.",
-            value=float(result.ess.min()),
-            limit=wanted,
-        )
+    if not (short := result.ess < wanted).any():
+        return []
+    least = float(result.ess.min())
+    severity: Severity = "warning" if result.typical_kept >= min(wanted, _FEWEST_DRAWS) else "inconclusive"
+    message = (
+        f"In {short.sum():,} of {counted(result.n_sims, 'fit')} the smallest bulk ESS is below n_draws ({wanted}), "
+        f"down to {least:.0f}."
+    )
+    advice = "They were ranked among fewer draws, which sees less. Run longer chains, or return more draws."
+    return [Finding("few-effective-draws", severity, message, advice, value=least, limit=wanted)]
 
 
 def _learning_findings(result: SBCResult) -> Iterator[Finding]:

@@ -56,6 +56,13 @@ def require_count(name: str, value: object, least: int = 1, most: int | None = N
     return int(value)
 
 
+def require_share(name: str, value: object) -> float:
+    """Return a number strictly between 0 and 1, or refuse it."""
+    if not (isinstance(value, numbers.Real) and 0 < float(value) < 1):
+        raise InputError(f"{name} must be a number between 0 and 1, not {value!r}.")
+    return float(value)
+
+
 def require_floats(name: str, values: ArrayLike) -> Floats:
     """Return the values as float64, with masked entries as NaN, or refuse what is not numbers."""
     try:

@@ -1,10 +1,11 @@
 """Findings are data. Warnings, text, JSON, HTML, exit codes and test failures all render the same ones."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from calibrant.core.errors import CalibrantError
+from calibrant.core.errors import CalibrantError, CalibrantWarning
 
 Verdict: TypeAlias = Literal["pass", "fail", "inconclusive"]
 Severity: TypeAlias = Literal["fail", "inconclusive", "warning", "not checked", "note"]
@@ -49,6 +50,17 @@ def verdict_of(findings: Iterable[Finding]) -> Verdict:
     if "fail" in severities:
         return "fail"
     return "inconclusive" if "inconclusive" in severities else "pass"
+
+
+def serious(findings: Iterable[Finding]) -> list[Finding]:
+    """Those that keep a verdict from being a pass."""
+    return [finding for finding in findings if finding.severity in ("fail", "inconclusive")]
+
+
+def warn_of(findings: Sequence[Finding], stacklevel: int = 2) -> None:
+    """Issue the findings, if there are any, as one warning. By default it points at the line that called the caller."""
+    if findings:
+        warnings.warn("\n".join(map(str, findings)), CalibrantWarning, stacklevel=stacklevel + 1)
 
 
 class CheckError(CalibrantError):

@@ -6,16 +6,14 @@ tail, and the trapezoid rule in t converges geometrically. The inner logit gets 
 outer one, so a thin ridge is followed.
 """
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from calibrant.core.arrays import Floats, Ints
-from calibrant.core.errors import CalibrantWarning, InputError
-from calibrant.core.findings import Finding, worst_first
-from calibrant.core.jit import kernel
+from calibrant.core.errors import InputError
+from calibrant.core.findings import Finding, warn_of, worst_first
 from calibrant.population.bins import Bins
 from calibrant.population.flat import flat_findings, require_bounded
 from calibrant.population.likelihoods import Likelihoods
@@ -24,7 +22,7 @@ from calibrant.population.priors.base import Prior
 from calibrant.population.priors.rates import RateForm
 from calibrant.population.priors.trees import TreeForm
 from calibrant.population.selection import Selection
-from calibrant.population.tiles import Tiles, log_likelihood
+from calibrant.population.tiles import log_likelihoods
 from calibrant.report.document import Document, Judged, Table
 
 ERROR_LIMIT = 1e-3  # in posterior standard deviations
@@ -104,8 +102,7 @@ def exact_posterior(
     if not error <= ERROR_LIMIT:
         message = f"The quadrature still moved by {error:.2g} posterior sd at its finest grid."
         findings.append(Finding("rough-quadrature", "inconclusive", message, "Use infer.", None, error, ERROR_LIMIT))
-    if findings:
-        warnings.warn("\n".join(map(str, findings)), CalibrantWarning, stacklevel=2)
+    warn_of(findings)
     return ExactPosterior(model.bins, mean, covariance, error, worst_first(findings))
 
 
@@ -192,12 +189,5 @@ def _log_posterior(model: Model, logs: Floats) -> Floats:
     # The likelihood ignores a common factor, so the largest detectable fraction is scaled to 1.
     peaks = logs[..., exposure > 0].max(axis=-1, keepdims=True)
     scaled = np.exp(np.clip(logs - peaks, _LEAST_LOG_FRACTION, 0.0)).reshape(-1, len(exposure))
-    likelihood = -n_objects * np.log(scaled @ exposure)
-    _add_log_likelihoods(model.tiles, np.ascontiguousarray(scaled), likelihood)
+    likelihood = log_likelihoods(model.tiles, np.ascontiguousarray(scaled)) - n_objects * np.log(scaled @ exposure)
     return np.asarray(prior + likelihood.reshape(prior.shape))
-
-
-@kernel(allocates=False)
-def _add_log_likelihoods(tiles: Tiles, masses: Floats, totals: Floats) -> None:
-    for point in range(len(masses)):
-        totals[point] += log_likelihood(tiles, masses[point])

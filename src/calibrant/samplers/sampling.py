@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,8 +10,14 @@ from numpy.typing import ArrayLike
 
 from calibrant.core.arrays import Array, Floats
 from calibrant.core.draws import Draws
-from calibrant.core.errors import CalibrantWarning, InputError, require_choice, require_count, require_floats
-from calibrant.core.findings import Finding
+from calibrant.core.errors import (
+    InputError,
+    require_choice,
+    require_count,
+    require_floats,
+    require_share,
+)
+from calibrant.core.findings import Finding, serious, warn_of
 from calibrant.core.rng import RngLike, as_seed, stream
 from calibrant.core.threads import map_threads, n_workers
 from calibrant.diagnostics.diagnosis import Diagnosis
@@ -90,8 +95,7 @@ def sample(
     start = np.array(require_floats("initial", initial), ndmin=1)
     if start.ndim != 1 or not start.size or not np.isfinite(start).all():
         raise InputError(f"initial must be one finite position, a number for each parameter, not {initial!r:.200}.")
-    if not (isinstance(target_accept, float) and 0 < target_accept < 1):
-        raise InputError(f"target_accept must lie between 0 and 1, not {target_accept!r}.")
+    target_accept = require_share("target_accept", target_accept)
     n_chains = require_count("n_chains", n_chains, most=1024)
     most = MAX_VALUES // (n_chains * len(start))
     n_kept = require_count("n_draws", DEFAULT_N_DRAWS if n_draws is None else n_draws, most=most)
@@ -110,9 +114,7 @@ def sample(
         else:
             approximation = _APPROXIMATIONS[engine](make_target(), start, n_chains * n_kept, stream(seed))
             draws, diagnosis = approximation.diagnosed(n_chains, unpack)
-    if not diagnosis.passed:
-        serious = [str(found) for found in diagnosis.findings if found.severity in ("fail", "inconclusive")]
-        warnings.warn("\n".join(serious), CalibrantWarning, stacklevel=2)
+    warn_of(serious(diagnosis.findings))
     return Samples(draws, diagnosis, engine, seed)
 
 

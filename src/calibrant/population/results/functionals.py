@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from calibrant.core.arrays import Floats
 from calibrant.core.draws import Draws
-from calibrant.core.errors import InputError, require_floats, suggestion
+from calibrant.core.errors import InputError, require_floats, require_share, suggestion
 from calibrant.population.bins import Bins, require_bins
 from calibrant.population.measurements.base import require_room
 from calibrant.population.measurements.quadrature import smooth_averages
@@ -81,8 +81,7 @@ def marginal(model: Model, params: Mapping[str, Any], axis: int) -> tuple[Floats
 
 def quantile(model: Model, params: Mapping[str, Any], share: float, axis: int) -> Floats:
     """The value below which this share of the population lies."""
-    if not isinstance(share, int | float | np.floating) or not 0 < share < 1:
-        raise InputError(f"The share must be a number between 0 and 1, such as 0.5 for the median, not {share!r}.")
+    share = require_share("share", share)
     edges, fractions = marginal(model, params, axis)
     before = np.cumsum(fractions, axis=-1) - fractions
     covered = np.divide(
