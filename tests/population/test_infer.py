@@ -78,3 +78,9 @@ def test_a_run_that_is_too_short_warns_and_does_not_pass():
 def test_bad_arguments_are_named(arguments, words):
     with pytest.raises(cb.InputError, match=words):
         pop.infer(**{"data": SMALL, **arguments})
+
+
+@pytest.mark.parametrize("within", ["flat", "slopes"])
+def test_the_bin_that_leaves_the_likelihood_unbounded_is_named(within):
+    with pytest.raises(cb.InputError, match=r"is zero in '0.5 to 0.75', yet"):
+        pop.infer(SMALL, selection=pop.Selection(on_measurement=[1, 1, 0, 1]), within=within)

@@ -25,7 +25,8 @@ def require_bounded(model: Model, selection_held: bool = False) -> None:
         return
     pull = np.zeros(len(model.exposure))
     add_gradient(model.tiles, np.ones(len(pull)), 1e-300, pull)
-    if wrong := [repr(model.bins.labels[k]) for k in np.flatnonzero((model.exposure == 0) & (pull > 0))]:
+    unbounded = ((model.exposure == 0) & (pull > 0)).reshape(model.bins.n_bins, model.n_cells).any(axis=1)
+    if wrong := [repr(model.bins.labels[k]) for k in np.flatnonzero(unbounded)]:
         raise InputError(
             f"The selection on the measurement is zero in {listing(wrong)}, yet objects there could have given the "
             "recorded data, so the likelihood has no bound. Correct the selection, or remove those bins."

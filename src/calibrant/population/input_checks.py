@@ -94,7 +94,7 @@ def noisy_injections(data: "Likelihoods", fractions: Floats, detection: Detectio
         return []
     found, missed = detection.beta
     known = (detection.on_truth * detection.on_measurement).reshape(len(fractions), -1).mean(axis=1)
-    detected = fractions * known * found / (found + missed) * (1.0 if data.efficiency is None else data.efficiency)
+    detected = fractions * known * detection.beta_mean * (1.0 if data.efficiency is None else data.efficiency)
     shares = detected / detected.sum()
     effective, needed = 1 / np.sum(shares**2 / found), MIN_INJECTIONS_PER_OBJECT * data.n_objects
     if not detection.beta_on_truth and effective < needed:

@@ -1,7 +1,6 @@
 """The population of highest likelihood, with no prior, and its bootstrap."""
 
 import numbers
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,8 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from calibrant.core.arrays import Floats
-from calibrant.core.errors import CalibrantWarning, InputError, counted, listing, require_count
-from calibrant.core.findings import Finding, worst_first
+from calibrant.core.errors import InputError, counted, listing, require_count, require_share
+from calibrant.core.findings import Finding, serious, warn_of, worst_first
 from calibrant.core.rng import RngLike, as_seed, stream
 from calibrant.core.threads import map_threads
 from calibrant.population.bins import Bins
@@ -96,8 +95,7 @@ class Bootstrap(_Estimate):
 
     def interval(self, level: float = 0.95) -> Floats:
         """The lower and upper ends, ``(2, bin)``, of each fraction's percentile interval."""
-        if not (isinstance(level, numbers.Real) and 0 < level < 1):
-            raise InputError(f"level must lie between 0 and 1, not {level!r}.")
+        level = require_share("level", level)
         return np.asarray(np.quantile(self.fractions, [(1 - level) / 2, (1 + level) / 2], axis=0))
 
     def document(self) -> Document:
@@ -121,7 +119,7 @@ def optimize(data: Likelihoods, *, selection: Selection | None = None, tolerance
     if not (isinstance(tolerance, numbers.Real) and 1e-12 <= tolerance < np.inf):
         raise InputError(f"tolerance must be a finite number of at least 1e-12, not {tolerance!r}.")
     optimum = _optimum(_task(data, selection), float(tolerance))
-    _warn_unless_passed(optimum)
+    warn_of(serious(optimum.findings))
     return optimum
 
 
@@ -172,7 +170,7 @@ def bootstrap(
         )
     findings = [*optimum.findings, *_gap_findings(float(gaps.max()), "A resample"), *_edge_findings(rates, data.bins)]
     result = Bootstrap(optimum, rates / totals, resampled, seed, worst_first(findings))
-    _warn_unless_passed(result)
+    warn_of(serious(result.findings))
     return result
 
 
@@ -202,9 +200,10 @@ def _task(data: Likelihoods, selection: Selection | None) -> _Task:
     exposure, factor, detection = model.exposure, np.ones(model.bins.n_bins), model.detection
     if data.response_concentration is not None and data.efficiency is not None:
         exposure = exposure * data.efficiency
-    if detection.beta is not None:
-        mean = detection.beta[0] / detection.beta.sum(axis=0)
-        exposure, factor = (exposure, mean) if detection.beta_on_truth else (exposure * mean, factor)
+    if detection.beta_on_truth:
+        factor = factor * detection.beta_mean
+    else:
+        exposure = exposure * detection.beta_mean
     require_bounded(model, selection_held=True)
     return _Task(model, Problem(model.tiles, exposure, data.n_objects, data.background is not None), factor)
 
@@ -273,8 +272,3 @@ def _edge_findings(rates: Floats, bins: Bins) -> list[Finding]:
         return []
     message = f"The estimate is often zero in {listing(edge)}. Bootstrap intervals can be too narrow at that edge."
     return [Finding("bootstrap-at-zero", "warning", message, "Use infer for the intervals of nearly empty bins.")]
-
-
-def _warn_unless_passed(result: Judged) -> None:
-    if serious := [str(found) for found in result.findings if found.severity in ("fail", "inconclusive")]:
-        warnings.warn("\n".join(serious), CalibrantWarning, stacklevel=3)

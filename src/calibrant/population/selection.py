@@ -45,6 +45,11 @@ class Detection(NamedTuple):
     beta: Floats | None = None
     beta_on_truth: bool = False
 
+    @property
+    def beta_mean(self) -> Floats | float:
+        """The prior mean of the inferred factor in each bin; 1 if there is none."""
+        return 1.0 if self.beta is None else np.asarray(self.beta[0] / self.beta.sum(axis=0))
+
 
 @dataclass(frozen=True, eq=False)
 class Factor:
@@ -62,6 +67,12 @@ class Factor:
     beta: Floats | None = None
     cut: Cut | None = None
     function: Callable[[Floats], ArrayLike] | None = field(default=None, metadata={"stored": False})
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether this factor, once it is on bins, is a mere exposure: known, and the same in every cell."""
+        values = np.asarray(self.values)
+        return self.beta is None and np.allclose(values, values.max(), atol=0)
 
     def on(self, bins: Bins) -> Self:
         """This factor with a value for each cell."""

@@ -190,9 +190,7 @@ class Simulator:
         if not isinstance(model.form, RateForm):
             return self.n_objects
         exposure = model.exposure.reshape(model.bins.n_bins, -1).mean(axis=1)
-        if (beta := model.detection.beta) is not None:
-            exposure = exposure * beta[0] / beta.sum(axis=0)
-        return float(exposure @ (model.form.shapes / model.form.rates))
+        return float((exposure * model.detection.beta_mean) @ (model.form.shapes / model.form.rates))
 
     def require_feasible(self, size: float) -> float:
         """Refuse a catalogue too large to simulate."""
@@ -252,8 +250,7 @@ def _cut_of(model: Model) -> Cut | None:
         if factor.cut is not None:
             known = isinstance(measured, GaussianMeasurements) and measured.correlations is None
         else:
-            values = np.asarray(factor.values)
-            known = factor.beta is None and model.data.background is None and np.allclose(values, values.max(), atol=0)
+            known = factor.is_constant and model.data.background is None
         if not known:
             raise NoSimulatorError(
                 "The selection on the measurement says how many objects are kept, but not which measurements, "

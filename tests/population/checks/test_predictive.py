@@ -117,3 +117,10 @@ def test_a_bare_table_is_not_checked_and_still_passes():
     check = pop.infer(pop.Likelihoods.from_table(np.eye(10), BINS), rng=0).check()
     assert check.passed
     assert "predictive-not-checked" in [found.code for found in check.findings]
+
+
+def test_a_cut_that_drops_nothing_holds_each_axis_to_its_own_limits():
+    rng, bins = np.random.default_rng(0), pop.Bins.grid(pop.Bins.linear(0, 1, 2), pop.Bins.linear(20, 21, 2))
+    data = pop.Likelihoods.from_gaussian(rng.normal(rng.random((200, 2)) + np.array([0, 20]), 0.1), 0.1, bins)
+    cut = pop.Selection.from_cut([-5, 15], [6, 26], errors=0.1)
+    assert pop.infer(data, selection=cut, within="flat", rng=0).passed

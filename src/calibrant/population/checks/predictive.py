@@ -65,8 +65,7 @@ def measured_parts(model: Model, params: Mapping[str, Any], seed: int) -> "list[
         return "there are no objects"
     cut = None if model.selection is None else model.selection.cut
     for factor in () if model.selection is None else model.selection.on(model.bins).factors:
-        is_exposure = factor.beta is None and np.ptp(np.asarray(factor.values)) == 0
-        if not (factor.on_truth or is_exposure or (factor.cut is not None and model.bins.n_dims == 1)):
+        if not (factor.on_truth or factor.is_constant or (factor.cut is not None and model.bins.n_dims == 1)):
             return "the selection does not say which measurements it keeps"
     if model.data.response_concentration is not None and "response" not in params:
         return "the inferred response is too large for its draws to be kept"
@@ -77,8 +76,8 @@ def measured_parts(model: Model, params: Mapping[str, Any], seed: int) -> "list[
     below = np.cumsum(model.data.weights)
     size = int(min(below[-1], MAX_OBJECTS))
     rows = np.searchsorted(below, (np.arange(size) + rng.random(size)) * below[-1] / size, side="right")
-    limits = (-np.inf, np.inf) if cut is None else tuple(cut.limits[0])
-    return [Values.of(model, measured, rows, axis, limits, rng) for axis in range(model.bins.n_dims)]
+    limits = [(-np.inf, np.inf)] * model.bins.n_dims if cut is None else cut.limits
+    return [Values.of(model, measured, rows, axis, tuple(own), rng) for axis, own in enumerate(limits)]
 
 
 @dataclass(frozen=True, eq=False)
