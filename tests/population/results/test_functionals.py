@@ -33,6 +33,14 @@ def test_means_quantiles_and_new_bins_follow_the_fitted_shape(fit):
     np.testing.assert_allclose(fit.rebin(fit.bins), fit.draws["fractions"])
 
 
+@pytest.mark.parametrize(
+    "function", [lambda x: x - 0.43, lambda x: -np.exp(x), lambda x: np.sin(9 * x), lambda x: 0 * x]
+)
+def test_a_function_may_be_negative(fit, function):
+    points = (np.arange(200_000) + 0.5) / 200_000
+    assert fit.expectation(function)[0, 0] == pytest.approx(np.mean(fine_density(fit, points) * function(points)))
+
+
 def test_any_functional_and_the_histogram(fit):
     fractions = fit.draws["fractions"]
     np.testing.assert_allclose(fit.functional(lambda f: f[:2] / f[4]), fractions[..., :2] / fractions[..., 4:])

@@ -14,7 +14,7 @@ from calibrant.core.draws import Draws
 from calibrant.core.errors import InputError, require_floats, require_share, suggestion
 from calibrant.population.bins import Bins, require_bins
 from calibrant.population.measurements.base import require_room
-from calibrant.population.measurements.quadrature import smooth_averages
+from calibrant.population.measurements.quadrature import log_averages
 from calibrant.population.model import Model
 
 
@@ -58,13 +58,16 @@ def expectation(model: Model, params: Mapping[str, Any], function: Callable[[Flo
     if not bins.n_dims:
         raise InputError("Categories have no values to put in a function. Give one number for each category.")
 
-    def checked(points: Floats) -> Floats:
+    def log_parts(points: Floats) -> Floats:
+        """The quadrature works in logarithms, so the function is written as a difference of two positive ones."""
         values = require_floats("The function's result", function(bins.squeezed(points)))
         if values.shape != (len(points),) or not np.isfinite(values).all():
             raise InputError("The function must take an array of true values and return a finite number for each.")
-        return values
+        with np.errstate(divide="ignore"):
+            return np.log([2 * np.abs(values) + values, 2 * np.abs(values)])
 
-    return np.asarray(model.cell_fractions(params) @ smooth_averages(checked, *bins.column_boxes(model.slopes)))
+    parts, log_scales, _ = log_averages(log_parts, *bins.column_boxes(model.slopes), 2)
+    return np.asarray(model.cell_fractions(params) @ (np.exp(log_scales) * [1, -1] @ parts))
 
 
 def marginal(model: Model, params: Mapping[str, Any], axis: int) -> tuple[Floats, Floats]:
