@@ -205,7 +205,7 @@ def recurse(
         variance += readout[i] * loading[i]
     loading[n - 1] = jitter = JITTER * variance + 1e-200
 
-    sandwich(form.entries, matrix if step else matrix[:0], _UPRIGHT, explained, scratch)
+    sandwich(form.entries, matrix if step else matrix[:0], _UPRIGHT, explained, scratch, n)
     surprise = 0.0
     for i in range(n):
         for j in range(n):
@@ -220,9 +220,9 @@ def recurse(
 
 
 @kernel(allocates=False, fast=True, inline=True)
-def sandwich(entries: Ints, matrix: Floats, transposed: bool, symmetric: Floats, scratch: Floats) -> None:
-    """Replace ``S`` by ``A S A'``, or by ``A' S A`` if ``transposed``, for a sparse ``A``."""
-    n, side = len(symmetric), int(transposed)
+def sandwich(entries: Ints, matrix: Floats, transposed: bool, symmetric: Floats, scratch: Floats, n: int) -> None:
+    """Replace ``S`` by ``A S A'``, or by ``A' S A`` if ``transposed``, for a sparse ``A`` of ``n`` states."""
+    side = int(transposed)
     for i in range(n):
         for j in range(n):
             scratch[i, j] = 0.0

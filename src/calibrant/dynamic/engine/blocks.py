@@ -13,7 +13,8 @@ import numpy as np
 
 from calibrant.core.arrays import Floats, Ints
 from calibrant.core.jit import kernel
-from calibrant.dynamic.engine.density import correction
+from calibrant.dynamic.engine.calling import internal
+from calibrant.dynamic.engine.density import chance_of, correction
 from calibrant.dynamic.engine.records import (
     DECAY,
     DRIFT,
@@ -57,6 +58,7 @@ class Track(NamedTuple):
     lines: Floats
 
 
+@internal
 @kernel(allocates=False)
 def condition_sites(sites: Sites, factors: Floats, x: Floats, k: int, weight: float, lines: Floats) -> None:
     """Write parameter k's sites, given the other parameters, as one weighted observation for each step."""
@@ -68,6 +70,7 @@ def condition_sites(sites: Sites, factors: Floats, x: Floats, k: int, weight: fl
         _set_site(lines, t, sites.centre[t, k], slope, information, weight)
 
 
+@internal
 @kernel(allocates=False)
 def measure_sites(sites: Sites, slopes: Floats, k: int, side: float, weight: float, lines: Floats) -> None:
     """Write such observations from gradients on either side of the centres. The lower side comes first."""
@@ -88,6 +91,7 @@ def _set_site(lines: Floats, t: int, centre: float, slope: float, information: f
     lines[_OBSERVED, t] = centre + (slope / information if information > 0 else 0.0)
 
 
+@internal
 @kernel(allocates=False, fast=True, inline=True)
 def _coefficients(track: Track, t: int, source: int) -> tuple[float, float, float, float]:
     """Step t's probability, decay, drift and spread, if it had the label of step ``source``."""
@@ -95,6 +99,7 @@ def _coefficients(track: Track, t: int, source: int) -> tuple[float, float, floa
     return row[PROBABILITY], row[DECAY], row[DRIFT], row[SPREAD] * track.tails[source, 2]
 
 
+@internal
 @kernel(allocates=False, fast=True, inline=True)
 def _window_weight(track: Track, start: int, stop: int, shift: int) -> tuple[float, float]:
     """The block's likelihood if a window's labels slid by ``shift``: ``exp(-misfit / 2) / sqrt(volume)``."""
@@ -114,6 +119,7 @@ def _window_weight(track: Track, start: int, stop: int, shift: int) -> tuple[flo
     return misfit, volume
 
 
+@internal
 @kernel(allocates=False, fast=True, inline=True)
 def _change_label(track: Track, t: int, rng: np.random.Generator) -> None:
     tail, label = track.tails[t], track.labels[t]
@@ -140,6 +146,7 @@ def _change_label(track: Track, t: int, rng: np.random.Generator) -> None:
         track.labels[t], tail[0], tail[1], tail[2] = label, root, exponential, factor
 
 
+@internal
 @kernel(allocates=False, fast=True, inline=True)
 def _slide_labels(track: Track, start: int, stop: int, rng: np.random.Generator) -> None:
     width, alike = stop - start, track.labelling != HEAVY_TAILED
@@ -165,6 +172,7 @@ def _slide_labels(track: Track, start: int, stop: int, rng: np.random.Generator)
                 track.labels[t] = int(spare[t + shift - width * (t + shift >= stop)])
 
 
+@internal
 @kernel(allocates=False, fast=True)
 def _sweep(
     track: Track, start: int, stop: int, width: int, phase: int, forwards: bool, rng: np.random.Generator
@@ -193,6 +201,7 @@ def _sweep(
             lines[_TARGET, t - 1] = pull / precision if precision > 0 else 0.0
 
 
+@internal
 @kernel(allocates=False, fast=True, inline=True)
 def _carry_forwards(track: Track, t: int) -> None:
     lines = track.lines
@@ -203,6 +212,7 @@ def _carry_forwards(track: Track, t: int) -> None:
     lines[_VARIANCE, t + 1] = variance
 
 
+@internal
 @kernel(allocates=False)
 def propose_blocks(
     model: Model, system: System, trial: Point, lines: Floats, k: int, length: int, phase: int, rng: np.random.Generator
@@ -252,6 +262,7 @@ def propose_blocks(
             trial.noise[model.n_constants + t * (len(model.noises) - model.n_constants) + k] = noise
 
 
+@internal
 @kernel(allocates=False)
 def accept_blocks(
     model: Model,
@@ -281,7 +292,7 @@ def accept_blocks(
                 law = law_to_correct(model.components, model.laws, label)
                 if law != NO_LAW and exact > 0:
                     log_ratio += sign * correction(model.laws[law], noise)[0]
-        chance = 1.0 if log_ratio >= 0 else math.exp(log_ratio) if log_ratio < 0 else 0.0
+        chance = chance_of(log_ratio)
         accepted += chance * (stop - start) / n_steps
         if rng.random() < chance:
             for t in range(start, stop):

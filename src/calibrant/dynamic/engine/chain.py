@@ -6,11 +6,13 @@ import numpy as np
 
 from calibrant.core.arrays import Floats, Ints
 from calibrant.core.jit import kernel
-from calibrant.dynamic.engine.density import add_up, observe, trace
+from calibrant.dynamic.engine.calling import internal
+from calibrant.dynamic.engine.density import observe
 from calibrant.dynamic.engine.layout import Layout, Record
-from calibrant.dynamic.engine.moves import HAMILTONIAN, State, settle, step
-from calibrant.dynamic.engine.records import POSTERIOR, YES, Heat, Model, Point, Sites, System, Tuning
-from calibrant.dynamic.engine.system import KEEP, REDRAW, factorise, fill_processes, relabel, tabulate
+from calibrant.dynamic.engine.moves import FIRST_RANDOM_STEP, HAMILTONIAN, follow_hypers, settle, step
+from calibrant.dynamic.engine.records import POSTERIOR, YES, Heat, Model, Point, Sites, State, System, Tuning
+from calibrant.dynamic.engine.routines import link
+from calibrant.dynamic.engine.system import KEEP, REDRAW, tabulate
 from calibrant.samplers.chains import Batch
 
 
@@ -32,6 +34,7 @@ class PathChain:
         pairs = layout.new_system(), layout.new_point(), layout.new_system(), layout.new_point()
         self.state = State(*pairs, layout.new_processes(), layout.new_scratch())
         self.label_counts = np.zeros((layout.n_steps, len(layout.model.components)))
+        link(layout, sampler.sites, self.state, blocks=False)
 
     def set_hypers(self, free: Floats, labels: int = KEEP) -> None:
         """Move the hyperparameters to these free coordinates."""
@@ -39,18 +42,12 @@ class PathChain:
         tabulate(model, system)
         before.memory[:] = system.memory
         system.free[:] = free
-        tabulate(model, system)
-        relabel(model.markov, model.components, model.gap_index, before, system, labels, self.rng)
-        fill_processes(processes, system, scratch.squares)
+        follow_hypers(model, before, system, processes, scratch.squares, labels, self.rng)
 
     def settle(self, heat: Heat = POSTERIOR, *, from_white: bool = False, refactorise: bool = True) -> float:
         """Recompute the state from its noise, or from its white coordinates. Return the log density of the noise."""
         model, sites, (system, point, *_, scratch) = self.sampler.layout.model, self.sampler.sites, self.state
-        if refactorise:
-            factorise(model, sites, system, heat.sites, scratch)
-        trace(model, system, point, scratch.vectors, from_white)
-        observe(model, sites, system, point, scratch, heat, False)
-        add_up(model.laws, system.laws, point, heat.exact)
+        settle(model, sites, system, point, scratch, heat, from_white, refactorise)
         return float(point.total[0])
 
     def slopes_at(self, x: Floats) -> Floats:
@@ -79,8 +76,10 @@ class PathChain:
         return Batch(self.sampler.layout.variables(record), {"acceptance_rate": accepted / tries})
 
     def _fill(self, record: Record, heats: Floats, starts: Floats) -> Record:
-        model, sites, tuning = self.sampler.layout.model, self.sampler.sites, self.sampler.tuning
-        _run(model, sites, tuning, self.state, heats, starts, record, self.label_counts, self.rng)
+        layout, sites, tuning = self.sampler.layout, self.sampler.sites, self.sampler.tuning
+        if not layout.model.routines.move_blocks and tuning.repeats[FIRST_RANDOM_STEP + len(tuning.directions) :].any():
+            link(layout, sites, self.state, blocks=True)
+        _run(layout.model, sites, tuning, self.state, heats, starts, record, self.label_counts, self.rng)
         return record
 
 
@@ -102,9 +101,7 @@ def _run(
         if annealing:
             for i in range(len(system.free)):
                 system.free[i] = starts[draw, i]
-            tabulate(model, system)
-            relabel(model.markov, model.components, model.gap_index, system, system, REDRAW, rng)
-            fill_processes(state.processes, system, state.scratch.squares)
+            follow_hypers(model, system, system, state.processes, state.scratch.squares, REDRAW, rng)
             point.total[0], system.totals[1], record.log_weights[draw] = 0.0, 0.0, system.totals[0]
             for i in range(len(point.white)):
                 point.white[i] = rng.standard_normal()
@@ -113,7 +110,7 @@ def _run(
             heat = Heat(heats[turn, 0], heats[turn, 1])
             if annealing:
                 record.log_weights[draw] -= point.total[0] + system.totals[1]
-                settle(model, sites, system, point, state.scratch, heat, YES)
+                settle(model, sites, system, point, state.scratch, heat, YES, YES)
                 record.log_weights[draw] += point.total[0] + system.totals[1]
                 if turn == len(heats) - 1 or not record.log_weights[draw] > -np.inf:
                     break
@@ -121,6 +118,7 @@ def _run(
         _write(model.markov, model.parameters, system, point, record, draw, label_counts)
 
 
+@internal
 @kernel(allocates=False)
 def _write(
     markov: Ints, parameters: Ints, system: System, point: Point, record: Record, draw: int, label_counts: Floats

@@ -1,10 +1,11 @@
-"""The exact log density of whitened paths, and its gradient. Each is a few passes over the series."""
+"""The exact log density of a point, and the gradient of its likelihood. Each is a few passes over the series."""
 
 import math
 
 from calibrant.core.arrays import Floats, Ints
 from calibrant.core.densities import constrain, unconstrain
 from calibrant.core.jit import kernel
+from calibrant.dynamic.engine.calling import internal
 from calibrant.dynamic.engine.records import (
     LAW_IS_FREE,
     LAW_MEAN,
@@ -20,45 +21,6 @@ from calibrant.dynamic.engine.records import (
 from calibrant.dynamic.observations.likelihood import ALL_STEPS
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
-
-
-@kernel(allocates=False, fast=True)
-def trace(model: Model, system: System, point: Point, vectors: Floats, from_white: bool) -> None:
-    """Run the recursion forwards. It fills in ``x``, and the noise from the white coordinates or the reverse."""
-    white, noise, x = point.white, point.noise, point.x
-    if len(model.owners) == len(model.markov) == 1:
-        value = 0.0
-        for t in range(len(x)):
-            value = system.matrix[t, 0] * value + system.offset[t, 0]
-            if from_white:
-                drawn = noise[t] = system.mean[t] + system.sd[t] * white[t] - system.gain[t, 0] * value
-            else:
-                drawn = noise[t]
-                white[t] = (drawn - system.mean[t] + system.gain[t, 0] * value) / system.sd[t]
-            value = x[t, 0] = value + system.loading[t, 0] * drawn
-        return
-    n, n_slots, state, before = len(model.owners), len(model.noises), vectors[0], vectors[1]
-    for t in range(len(x)):
-        for i in range(n):
-            before[i], state[i] = state[i] if t else 0.0, system.offset[t, i]
-        for entry in range(len(model.entries)):
-            state[model.entries[entry, 0]] += system.matrix[t, entry] * before[model.entries[entry, 1]]
-        for slot in range(model.n_constants if t else 0, n_slots):
-            index = t * (n_slots - model.n_constants) + slot
-            expected = system.mean[index]
-            for i in range(n):
-                expected -= system.gain[index, i] * state[i]
-            if from_white:
-                noise[index] = expected + system.sd[index] * white[index]
-            else:
-                white[index] = (noise[index] - expected) / system.sd[index]
-            for i in range(model.noises[slot, 0], model.noises[slot, 1]):
-                state[i] += system.loading[t, i] * noise[index]
-        total = 0.0
-        for i in range(n):
-            total += system.readout[t, i] * state[i]
-            if i == n - 1 or model.owners[i + 1] != model.owners[i]:
-                x[t, model.owners[i]], total = total, 0.0
 
 
 @kernel(allocates=False)
@@ -91,6 +53,7 @@ def observe(
             slopes[t, k] = share * (linear - curved) + (slopes[t, k] if heat.exact > 0 else 0.0)
 
 
+@internal
 @kernel(allocates=False, inline=True)
 def _link(laws: Floats, law: int, link: Floats, x: Floats, k: int, values: Floats, column: int, slopes: Floats) -> None:
     """One parameter's values and their derivatives. A run of equal states costs one evaluation."""
@@ -128,6 +91,7 @@ def correction(law: Floats, noise: float) -> tuple[float, float]:
     return log_density + math.log(law[LAW_SD]) + noise * noise / 2 + _LOG_ROOT_TWO_PI, law[LAW_SD] * slope + noise
 
 
+@internal
 @kernel(allocates=False, fast=True)
 def add_up(laws: Floats, noise_laws: Ints, point: Point, exact: float) -> None:
     """Fill in the point's total, from its scores and its noise."""
@@ -142,35 +106,7 @@ def add_up(laws: Floats, noise_laws: Ints, point: Point, exact: float) -> None:
     point.total[0] = total
 
 
-@kernel(allocates=False, fast=True)
-def kick(model: Model, system: System, point: Point, scratch: Scratch, exact: float, size: float) -> None:
-    """Push the momentum by the gradient of the log density, less that of a standard normal."""
-    momentum, slopes, noise = scratch.momentum, scratch.slopes, point.noise
-    if len(model.owners) == len(model.markov) == 1:
-        carried = 0.0
-        for t in range(len(slopes) - 1, -1, -1):
-            own = -noise[t]
-            if system.laws[t] != NO_LAW:
-                own += exact * correction(model.laws[system.laws[t]], noise[t])[1]
-            carried += slopes[t, 0]
-            slope = system.loading[t, 0] * carried + own
-            momentum[t] += size * (system.sd[t] * slope + point.white[t])
-            carried = system.matrix[t, 0] * (carried - system.gain[t, 0] * slope)
-        return
-    n, n_slots, later, now = len(model.owners), len(model.noises), scratch.vectors[0], scratch.vectors[1]
-    for t in range(len(slopes) - 1, -1, -1):
-        for i in range(n):
-            now[i] = system.readout[t, i] * slopes[t, model.owners[i]] + (later[i] if t < len(slopes) - 1 else 0.0)
-            later[i] = 0.0
-        for slot in range(n_slots - 1, model.n_constants - 1 if t else -1, -1):
-            index = t * (n_slots - model.n_constants) + slot
-            slope = -noise[index]
-            if system.laws[index] != NO_LAW:
-                slope += exact * correction(model.laws[system.laws[index]], noise[index])[1]
-            for i in range(model.noises[slot, 0], model.noises[slot, 1]):
-                slope += system.loading[t, i] * now[i]
-            momentum[index] += size * (system.sd[index] * slope + point.white[index])
-            for i in range(n):
-                now[i] -= system.gain[index, i] * slope
-        for entry in range(len(model.entries)):
-            later[model.entries[entry, 1]] += system.matrix[t, entry] * now[model.entries[entry, 0]]
+@kernel(allocates=False, inline=True)
+def chance_of(log_ratio: float) -> float:
+    """The chance of accepting a proposal, which is 0 if its ratio is NaN."""
+    return 1.0 if log_ratio >= 0 else math.exp(log_ratio) if log_ratio < 0 else 0.0

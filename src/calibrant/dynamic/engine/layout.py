@@ -90,6 +90,7 @@ class Layout:
         gaps, gap_index = np.unique(np.diff(series.times), return_inverse=True)
         noisy = [(constant.state, constant.state + 1) for constant in self._constants if constant.sd]
         self.model = Model(
+            routines=records.Routines(),
             likelihood=observation.likelihood(series),
             gaps=np.append(np.inf, gaps),
             gap_index=np.append(0, gap_index + 1).astype(np.int64),
@@ -115,6 +116,12 @@ class Layout:
     def switches(self) -> bool:
         """Whether any step has a label or a scale to infer."""
         return bool(np.any(self.model.markov[:, 2] != records.UNLABELLED))
+
+    @property
+    def moves_one_state(self) -> bool:
+        """Whether one Markov parameter varies, and every other unknown is one number for the whole series."""
+        model = self.model
+        return len(model.markov) == 1 and len(self.names) == len(model.owners) == 1 + model.n_constants
 
     def _add(self, index: int, name: str, law: Any) -> int:
         """Lay out one parameter. Return the law whose free coordinate it moves on."""

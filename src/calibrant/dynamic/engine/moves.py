@@ -6,55 +6,39 @@ integrated out, however strong or weak the data.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from calibrant.core.arrays import Floats
-from calibrant.core.jit import Function, kernel
+from calibrant.core.jit import kernel
 from calibrant.dynamic.engine.blocks import accept_blocks, condition_sites, measure_sites, propose_blocks
-from calibrant.dynamic.engine.density import add_up, kick, observe, trace
-from calibrant.dynamic.engine.records import NO, YES, Heat, Model, Point, Processes, Scratch, Sites, System, Tuning
-from calibrant.dynamic.engine.system import CARRY, KEEP, factorise, fill_processes, relabel, tabulate
+from calibrant.dynamic.engine.calling import call, copy, evaluate, internal, spliced
+from calibrant.dynamic.engine.density import add_up, chance_of
+from calibrant.dynamic.engine.records import (
+    NO,
+    YES,
+    Heat,
+    Model,
+    Point,
+    Processes,
+    Scratch,
+    Sites,
+    State,
+    System,
+    Tuning,
+)
+from calibrant.dynamic.engine.system import CARRY, KEEP, tabulate
 
 HAMILTONIAN, INDEPENDENT, FIRST_RANDOM_STEP = range(3)
 MAX_KICKS = 32
 
 
-class State(NamedTuple):
-    """Where a chain is, and room for a proposal."""
-
-    system: System
-    point: Point
-    trial_system: System
-    trial: Point
-    processes: Processes
-    scratch: Scratch
-
-
-def spliced(function: Function) -> Function:
-    """A kernel whose code is copied into its caller. Each level of real calls would optimise all below it again."""
-    compiled = kernel(allocates=False)(function)
-    getattr(compiled, "targetoptions", {})["inline"] = "always"
-    return compiled
-
-
-@kernel(allocates=False, inline=True)
-def _copy(source: Floats, destination: Floats, count: int) -> None:
-    for i in range(count):
-        destination[i] = source[i]
-
-
+@internal
 @kernel(allocates=False, inline=True)
 def _copy_settings(source: System, destination: System) -> None:
     """Copy hyperparameters and labels, which come first in a system's memory."""
     count = 2 + source.free.size + source.hypers.size + source.factors.size + source.table.size + 4 * source.labels.size
-    _copy(source.memory, destination.memory, count)
-
-
-@kernel(allocates=False, inline=True)
-def _chance(log_ratio: float) -> float:
-    return 1.0 if log_ratio >= 0 else math.exp(log_ratio) if log_ratio < 0 else 0.0
+    copy(source.memory, destination.memory, count)
 
 
 @spliced
@@ -74,19 +58,20 @@ def _move_paths(model: Model, sites: Sites, size: float, state: State, heat: Hea
         cos, sin = math.cos(turn), math.sin(turn)
         for i in range(len(white)):
             white[i], momentum[i] = cos * white[i] + sin * momentum[i], cos * momentum[i] - sin * white[i]
-        trace(model, system, trial, scratch.vectors, YES)
-        observe(model, sites, system, trial, scratch, heat, done < n_kicks)
+        call(model.routines.trace, (model, system, trial, scratch.vectors, YES, len(model.owners)))
+        call(model.routines.observe, (model, sites, system, trial, scratch, heat, done < n_kicks))
         if done < n_kicks:
-            kick(model, system, trial, scratch, heat.exact, size)
+            call(model.routines.kick, (model, system, trial, scratch, heat.exact, size, len(model.owners)))
     add_up(model.laws, system.laws, trial, heat.exact)
     for i in range(len(white)):
         energy += momentum[i] ** 2 / 2
-    chance = _chance(trial.total[0] - energy)
+    chance = chance_of(trial.total[0] - energy)
     if rng.random() < chance:
-        _copy(trial.memory, state.point.memory, len(trial.memory))
+        copy(trial.memory, state.point.memory, len(trial.memory))
     return chance
 
 
+@internal
 @kernel(allocates=False)
 def _propose_hypers(tuning: Tuning, move: int, old: Floats, new: Floats, rng: np.random.Generator) -> float:
     """Fill in ``new``, and return the log of the proposal's density back over its density forth."""
@@ -115,14 +100,38 @@ def _propose_hypers(tuning: Tuning, move: int, old: Floats, new: Floats, rng: np
     return 2.5 * math.log(ratio)
 
 
-@spliced
+@kernel(allocates=False)
+def follow_hypers(
+    model: Model, old: System, new: System, processes: Processes, squares: Floats, how: int, rng: np.random.Generator
+) -> float:
+    """Bring ``new``, a copy of ``old``, in line with its own free coordinates. Return what ``relabel`` does."""
+    tabulate(model, new)
+    if model.routines.fill_processes:
+        call(model.routines.fill_processes, (processes, new, squares))
+    log_ratio: float = 0.0
+    if model.routines.relabel:
+        log_ratio = evaluate(
+            model.routines.relabel, (model.markov, model.components, model.gap_index, old, new, how, rng)
+        )
+    return log_ratio
+
+
+@kernel(allocates=False)
 def settle(
-    model: Model, sites: Sites, system: System, point: Point, scratch: Scratch, heat: Heat, from_white: bool
+    model: Model,
+    sites: Sites,
+    system: System,
+    point: Point,
+    scratch: Scratch,
+    heat: Heat,
+    from_white: bool,
+    refactorise: bool,
 ) -> None:
     """Bring everything in line with the system's hyperparameters and labels, and the point's white or noise."""
-    factorise(model, sites, system, heat.sites, scratch)
-    trace(model, system, point, scratch.vectors, from_white)
-    observe(model, sites, system, point, scratch, heat, NO)
+    if refactorise:
+        call(model.routines.factorise, (model, sites, system, heat.sites, scratch, len(model.owners)))
+    call(model.routines.trace, (model, system, point, scratch.vectors, from_white, len(model.owners)))
+    call(model.routines.observe, (model, sites, system, point, scratch, heat, NO))
     add_up(model.laws, system.laws, point, heat.exact)
 
 
@@ -132,23 +141,22 @@ def _move_hypers(
 ) -> float:
     system, point, proposed, trial = state.system, state.point, state.trial_system, state.trial
     _copy_settings(system, proposed)
-    _copy(point.white, trial.white, len(point.white))
+    copy(point.white, trial.white, len(point.white))
     log_ratio = _propose_hypers(tuning, move, system.free, proposed.free, rng)
-    tabulate(model, proposed)
     how = KEEP if move != INDEPENDENT and tuning.keeps_labels[move - FIRST_RANDOM_STEP] else CARRY
-    log_ratio += relabel(model.markov, model.components, model.gap_index, system, proposed, how, rng)
-    fill_processes(state.processes, proposed, state.scratch.squares)
-    settle(model, sites, proposed, trial, state.scratch, heat, YES)
+    log_ratio += follow_hypers(model, system, proposed, state.processes, state.scratch.squares, how, rng)
+    settle(model, sites, proposed, trial, state.scratch, heat, YES, YES)
     log_ratio += trial.total[0] - point.total[0]
-    chance = _chance(log_ratio + proposed.totals[0] + proposed.totals[1] - system.totals[0] - system.totals[1])
+    chance = chance_of(log_ratio + proposed.totals[0] + proposed.totals[1] - system.totals[0] - system.totals[1])
     if rng.random() < chance:
-        _copy(proposed.memory, system.memory, len(system.memory))
-        _copy(trial.memory, point.memory, len(point.memory))
+        copy(proposed.memory, system.memory, len(system.memory))
+        copy(trial.memory, point.memory, len(point.memory))
     return chance
 
 
-@spliced
-def _move_blocks(
+@internal
+@kernel(allocates=False)
+def move_blocks(
     model: Model, sites: Sites, k: int, typical: float, state: State, heat: Heat, rng: np.random.Generator
 ) -> float:
     system, point, proposed, trial, lines = (
@@ -165,19 +173,19 @@ def _move_blocks(
     n_steps = 2 + int(length)
     phase = int(rng.random() * n_steps)
     _copy_settings(system, proposed)
-    _copy(point.memory, trial.memory, len(point.memory))
+    copy(point.memory, trial.memory, len(point.memory))
     if point.x.shape[1] > 1 and heat.exact > 0 and rng.random() < 0.6:
         # Sites made afresh follow the other parameters, as when a mean's precision jumps with the sd.
         for side in (-1.0, 1.0):
             for t in range(len(point.x)):
                 trial.x[t, k] = sites.centre[t, k] + side * sites.nudges[k]
-            observe(model, sites, system, trial, state.scratch, heat, YES)
+            call(model.routines.observe, (model, sites, system, trial, state.scratch, heat, YES))
             measure_sites(sites, state.scratch.slopes, k, side, weight, lines)
-        _copy(point.memory, trial.memory, len(point.memory))
+        copy(point.memory, trial.memory, len(point.memory))
     else:
         condition_sites(sites, system.factors, point.x, k, weight, lines)
     propose_blocks(model, proposed, trial, lines, k, n_steps, phase, rng)
-    observe(model, sites, system, trial, state.scratch, heat, NO)
+    call(model.routines.observe, (model, sites, system, trial, state.scratch, heat, NO))
     return accept_blocks(model, system, point, proposed, trial, lines, k, n_steps, phase, heat.exact, rng)
 
 
@@ -194,10 +202,11 @@ def step(
             elif move < first_block:
                 chance = _move_hypers(model, sites, tuning, move, state, heat, rng)
             else:
-                chance = _move_blocks(model, sites, move - first_block, tuning.sizes[move], state, heat, rng)
+                k, length = move - first_block, tuning.sizes[move]
+                chance = evaluate(model.routines.move_blocks, (model, sites, k, length, state, heat, rng))
                 unsettled = True
             tally[move, 0] += 1
             tally[move, 1] += chance
             tally[move, 2] += state.trial.total[0] == -math.inf
     if unsettled:
-        settle(model, sites, state.system, state.point, state.scratch, heat, NO)
+        settle(model, sites, state.system, state.point, state.scratch, heat, NO, YES)

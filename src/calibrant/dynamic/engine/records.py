@@ -28,9 +28,22 @@ NO_LAW = -1
 YES, NO, ZERO = cast(bool, np.True_), cast(bool, np.False_), cast(int, np.int64(0))
 
 
+class Routines(NamedTuple):
+    """The addresses of the kernels that suit one model. One that it does not need is 0."""
+
+    factorise: int = 0
+    trace: int = 0
+    kick: int = 0
+    observe: int = 0
+    relabel: int = 0
+    fill_processes: int = 0
+    move_blocks: int = 0
+
+
 class Model(NamedTuple):
     """A prior and a series, laid out for kernels."""
 
+    routines: Routines
     likelihood: Likelihood
     gaps: Floats  # the distinct time gaps. The first is infinite, and comes before step 0.
     gap_index: Ints  # (step,)
@@ -111,6 +124,17 @@ class Scratch(NamedTuple):
     squares: Floats  # (2, state, state)
     vectors: Floats  # (2, state)
     lines: Floats  # (7, step + 1)
+
+
+class State(NamedTuple):
+    """Where a chain is, and room for a proposal."""
+
+    system: System
+    point: Point
+    trial_system: System
+    trial: Point
+    processes: Processes
+    scratch: Scratch
 
 
 class Tuning(NamedTuple):

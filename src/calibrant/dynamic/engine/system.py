@@ -1,8 +1,4 @@
-"""From hyperparameters and labels to the whitening of all paths.
-
-A backward pass carries a quadratic in the states, the sites' log-likelihood of all that follows. Taking one noise
-variate out of it is a rank-one update, so nothing is inverted, and a step without noise is no special case.
-"""
+"""From hyperparameters to each component's law, the labels, and each process's recursion."""
 
 import math
 from typing import cast
@@ -13,6 +9,7 @@ from calibrant.core.arrays import Floats, Ints
 from calibrant.core.densities import constrain
 from calibrant.core.distributions import NORMAL
 from calibrant.core.jit import kernel
+from calibrant.dynamic.engine.calling import internal
 from calibrant.dynamic.engine.records import (
     AUTOREGRESSION,
     DECAY,
@@ -38,14 +35,11 @@ from calibrant.dynamic.engine.records import (
     THIRD,
     UNLABELLED,
     WALK,
-    YES,
     Model,
     Processes,
-    Scratch,
-    Sites,
     System,
 )
-from calibrant.dynamic.recursion import Form, Work, recurse, sandwich
+from calibrant.dynamic.recursion import Form, Work, recurse
 
 # What becomes of the labels when the hyperparameters change.
 KEEP, CARRY, REDRAW = cast(list[int], np.arange(3))  # not literals, for the reason given at YES
@@ -100,6 +94,7 @@ def stable_factor(alpha: float, root: float, exponential: float) -> float:
     return math.sqrt(2 * math.sin(half * rest)) * math.exp(power / alpha)
 
 
+@internal
 @kernel(allocates=False)
 def relabel(
     markov: Ints, components: Ints, gap_index: Ints, old: System, new: System, how: int, rng: np.random.Generator
@@ -141,6 +136,7 @@ def relabel(
     return log_ratio
 
 
+@internal
 @kernel(allocates=False)
 def fill_processes(processes: Processes, system: System, squares: Floats) -> None:
     """Write each Gaussian process's recursion into the system."""
@@ -162,100 +158,3 @@ def law_to_correct(components: Ints, laws: Floats, label: int) -> int:
     """The law of a component's fresh draws, unless the Gaussian that stands in for it is exact."""
     law: int = components[label, LAW]
     return law if law != NO_LAW and laws[law, 0] != NORMAL else NO_LAW
-
-
-@kernel(allocates=False, fast=True)
-def factorise(model: Model, sites: Sites, system: System, weight: float, scratch: Scratch) -> None:
-    """Find the law of each noise variate given those before it, under the sites to the power ``weight``."""
-    n_steps, n_recursions = len(model.gap_index), len(model.noises) - model.n_constants
-    for k in range(len(model.markov)):
-        for t in range(n_steps):
-            gap, label = model.gap_index[t], system.labels[k, t]
-            system.matrix[t, k], system.offset[t, k] = system.table[gap, label, DECAY], system.table[gap, label, DRIFT]
-            system.loading[t, k] = system.table[gap, label, SPREAD] * system.tails[k, t, 2]
-            system.laws[model.n_constants + t * n_recursions + k] = law_to_correct(model.components, model.laws, label)
-    for k in range(len(system.factors)):
-        system.factors[k] = math.sqrt(weight)
-        for s in range(len(model.scales)):
-            system.factors[k] *= system.hypers[model.scales[s, 0]] ** (model.powers[s, k] / 2)
-
-    if len(model.owners) == len(model.markov) == 1:
-        _eliminate_scalar(sites, system)
-    else:
-        _eliminate(model.owners, model.noises, model.n_constants, model.entries, sites, system, scratch)
-    system.totals[1], product = 0.0, 1.0
-    for sd in system.sd:
-        product *= sd
-        if product < 1e-150:
-            system.totals[1], product = system.totals[1] + math.log(product), 1.0
-    system.totals[1] += math.log(product)
-
-
-@kernel(allocates=False, fast=True, inline=True)
-def _eliminate_scalar(sites: Sites, system: System) -> None:
-    """``_eliminate`` for one state, which then stays in registers."""
-    precision, pull, weight = 0.0, 0.0, system.factors[0] ** 2
-    for t in range(len(system.sd) - 1, -1, -1):
-        information, loading, decay = weight * sites.information[t, 0, 0], system.loading[t, 0], system.matrix[t, 0]
-        precision += information
-        pull += weight * sites.slope[t, 0] + information * sites.centre[t, 0]
-        variance = 1 / (1 + loading * loading * precision)
-        precision, pull = precision * variance, pull * variance
-        system.gain[t, 0], system.mean[t], system.sd[t] = loading * precision, loading * pull, math.sqrt(variance)
-        precision, pull = decay * decay * precision, decay * (pull - precision * system.offset[t, 0])
-
-
-@kernel(allocates=False, fast=True, inline=True)
-def _eliminate(
-    owners: Ints, noises: Ints, n_constants: int, entries: Ints, sites: Sites, system: System, scratch: Scratch
-) -> None:
-    n, factors = len(owners), system.factors
-    precision, pull, spare = scratch.squares[0], scratch.vectors[0], scratch.vectors[1]
-    for i in range(n):
-        pull[i] = 0.0
-        for j in range(n):
-            precision[i, j] = 0.0
-    for t in range(len(system.offset) - 1, -1, -1):
-        for i in range(n):
-            k, weight = owners[i], system.readout[t, i] * factors[owners[i]]
-            if weight != 0:
-                pull[i] += weight * factors[k] * sites.slope[t, k]
-                for other in range(len(factors)):
-                    pull[i] += weight * sites.information[t, k, other] * factors[other] * sites.centre[t, other]
-                for j in range(n):
-                    precision[i, j] += (
-                        weight * sites.information[t, k, owners[j]] * factors[owners[j]] * system.readout[t, j]
-                    )
-        for slot in range(len(noises) - 1, n_constants - 1 if t else -1, -1):
-            index = t * (len(noises) - n_constants) + slot
-            _take_out(noises[slot, 0], noises[slot, 1], system.loading[t], precision, pull, system, index)
-        for i in range(n):
-            spare[i], pull[i] = pull[i], 0.0
-            for j in range(n):
-                spare[i] -= precision[i, j] * system.offset[t, j]
-        for entry in range(len(entries)):
-            pull[entries[entry, 1]] += system.matrix[t, entry] * spare[entries[entry, 0]]
-        sandwich(entries, system.matrix[t], YES, precision, scratch.squares[1])
-
-
-@kernel(allocates=False, fast=True, inline=True)
-def _take_out(
-    first: int, last: int, loading: Floats, precision: Floats, pull: Floats, system: System, index: int
-) -> None:
-    """Integrate out the noise variate that moves the states from ``first`` to ``last``."""
-    gain, curvature, push = system.gain[index], 0.0, 0.0
-    for i in range(len(pull)):
-        gain[i] = 0.0
-        for j in range(first, last):
-            gain[i] += precision[i, j] * loading[j]
-    for j in range(first, last):
-        curvature, push = curvature + loading[j] * gain[j], push + loading[j] * pull[j]
-    variance = 1 / (1 + max(curvature, 0.0))
-    system.mean[index], system.sd[index] = push * variance, math.sqrt(variance)
-    for i in range(len(pull)):
-        share = gain[i] * variance
-        pull[i] -= share * push
-        for j in range(len(pull)):
-            precision[i, j] -= share * gain[j]
-    for i in range(len(pull)):
-        gain[i] *= variance

@@ -12,7 +12,7 @@ from calibrant.core.jit import kernel
 from calibrant.dynamic.observations.base import POSITIVE, Observation, Parameter, diagonal
 from calibrant.dynamic.observations.likelihood import Scorer
 from calibrant.dynamic.observations.series import Series
-from calibrant.dynamic.observations.special import LOG_ROOT_TWO_PI, log_rising
+from calibrant.dynamic.observations.special import LOG_ROOT_TWO_PI, log_one_plus, log_rising
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +102,7 @@ def _score_student_t(data: Floats, values: Floats, log_likelihood: Floats, gradi
                 constant, constant_slope = log_rising(df / 2, 0.5)
             if len(log_likelihood) and scale != last_scale:
                 last_scale, log_scale = scale, math.log(scale)
-            spread, weight = math.log1p(z * z / df), (df + 1) / (df + z * z)
+            spread, weight = log_one_plus(z * z / df), (df + 1) / (df + z * z)
             score = constant - 0.5 * (df + 1) * spread - log_scale - LOG_ROOT_TWO_PI
             by_location, by_scale = weight * z / scale, (weight * z * z - 1) / scale
             by_df = 0.5 * (constant_slope - spread + weight * z * z / df)

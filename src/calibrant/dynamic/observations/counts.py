@@ -13,9 +13,10 @@ from calibrant.core.jit import kernel
 from calibrant.dynamic.observations.base import POSITIVE, UNIT, Observation, Parameter, diagonal
 from calibrant.dynamic.observations.likelihood import Scorer
 from calibrant.dynamic.observations.series import Series, refuse_steps
-from calibrant.dynamic.observations.special import log_rising
+from calibrant.dynamic.observations.special import log_one_plus, log_rising
 
 _LARGEST_POISSON = 1e18  # NumPy's generator stops near here, where the noise is a billionth of the mean
+_MOST_KNOWN = 2048
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,19 +146,25 @@ def _score_poisson(data: Floats, values: Floats, log_likelihood: Floats, gradien
             gradient[i, 0] = slope
 
 
-@kernel(allocates=False)
+@kernel
 def _score_negative_binomial(data: Floats, values: Floats, log_likelihood: Floats, gradient: Floats) -> None:
-    last_count = last_shape = rising = rising_slope = math.nan  # a grid repeats both for a whole step
+    # Counts repeat, and a shared shape does too. A row holds a count, a shape and their log_rising.
+    size = 1
+    while 2 * size <= min(len(values), _MOST_KNOWN):
+        size *= 2
+    known = np.full((size, 4), np.nan)
     for i in range(len(values)):
         row = min(i, len(data) - 1)
         count, exposure, rate, shape = data[row, 0], data[row, 1], values[i, 0], values[i, 1]
         score = by_rate = by_shape = 0.0
         mean = rate * exposure
         if count >= 0 and 0 < shape < math.inf and mean < math.inf and (rate > 0 or rate == count == 0):
-            if count != last_count or shape != last_shape:
-                last_count, last_shape = count, shape
-                rising, rising_slope = log_rising(shape, count) if count else (0.0, 0.0)
-            spread, ratio = math.log1p(mean / shape), (count + shape) / (mean + shape)
+            place = int(min(count, _LARGEST_POISSON)) & (size - 1)
+            if count != known[place, 0] or shape != known[place, 1]:
+                known[place, 0], known[place, 1] = count, shape
+                known[place, 2], known[place, 3] = log_rising(shape, count) if count else (0.0, 0.0)
+            rising, rising_slope = known[place, 2], known[place, 3]
+            spread, ratio = log_one_plus(mean / shape), (count + shape) / (mean + shape)
             score = rising - (count + shape) * spread + data[row, 2]
             by_rate, by_shape = -exposure * ratio, rising_slope - spread + ratio * mean / shape
             if count:
@@ -183,7 +190,7 @@ def _score_binomial(data: Floats, values: Floats, log_likelihood: Floats, gradie
                 score += successes * math.log(probability) + data[row, 2] if len(log_likelihood) else 0.0
             if failures > 0:
                 slope -= failures / (1 - probability)
-                score += failures * math.log1p(-probability) if len(log_likelihood) else 0.0
+                score += failures * log_one_plus(-probability) if len(log_likelihood) else 0.0
         elif not math.isnan(successes):
             score = -math.inf
         if len(log_likelihood):

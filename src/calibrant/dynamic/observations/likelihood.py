@@ -92,10 +92,10 @@ def _chain_rule(design: Floats, owners: Ints, links: Ints, own: Floats, slopes: 
 
 
 @functools.cache
-def address_of(scorer: Any) -> int:
-    """Compile a scorer, or load it from the cache, and find its machine code."""
-    scorer.compile(_SCORER_ARGUMENTS)
-    compiled = scorer.overloads[_SCORER_ARGUMENTS]
+def address_of(function: Any, arguments: tuple[Any, ...] = _SCORER_ARGUMENTS) -> int:
+    """Compile a kernel for arguments of these types, or load it from the cache, and find its machine code."""
+    function.compile(arguments)
+    compiled = function.overloads[arguments]
     return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
 
 

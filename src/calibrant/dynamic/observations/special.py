@@ -9,6 +9,13 @@ ROOT_TWO_PI = math.sqrt(2 * math.pi)
 _SHORT_PRODUCT = 32
 
 
+@kernel(allocates=False, inline=True)
+def log_one_plus(x: float) -> float:
+    """``log1p(x)`` as a logarithm less the rounding error of its argument. The C library's is twice as slow."""
+    total = 1 + x
+    return math.log(total) - ((total - 1 - x) / total if 0 < total < math.inf else 0.0)
+
+
 @kernel(allocates=False)
 def log_rising(base: float, count: float) -> tuple[float, float]:
     """``lgamma(base + count) - lgamma(base) - count * log(base)``, and its derivative with respect to ``base``.
@@ -27,7 +34,7 @@ def log_rising(base: float, count: float) -> tuple[float, float]:
     if base != start:
         value += count * math.log(base / start)
         slope += count / base - count / start
-    growth = math.log1p(count / base)
+    growth = log_one_plus(count / base)
     high, high_slope = _stirling_remainder(base + count)
     low, low_slope = _stirling_remainder(base)
     value += (base + count - 0.5) * growth - count + high - low
