@@ -1,5 +1,6 @@
 """The posterior of one series, with its checks. This never warns, so pipelines can call it."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +10,11 @@ from calibrant.core.draws import Draws
 from calibrant.core.errors import require_count
 from calibrant.core.rng import RngLike, as_seed
 from calibrant.diagnostics.diagnosis import Diagnosis
+from calibrant.dynamic.engine.chain import Sampler
 from calibrant.dynamic.engine.layout import Layout
-from calibrant.dynamic.engine.moves import HAMILTONIAN
-from calibrant.dynamic.engine.records import FRESH, KIND
+from calibrant.dynamic.engine.records import FRESH, HAMILTONIAN, KIND
 from calibrant.dynamic.engine.warmup import DEFAULT_N_WARMUP, warmed_chains
+from calibrant.dynamic.engine.work import work_of_step
 from calibrant.dynamic.observations.base import Observation
 from calibrant.dynamic.observations.series import Series
 from calibrant.dynamic.prior import MAX_VALUES, JointPrior
@@ -22,9 +24,11 @@ from calibrant.samplers.chains import DEFAULT_N_DRAWS, MAX_EXTENSION, run_chains
 MAX_CHAINS = 64
 MAX_WARMUP = 1_000_000
 
-_DEFAULT_VALUES, _FEWEST_DRAWS = 2 * 10**8, 200  # by default, long series keep fewer draws
+# A default run's work in each chain, as engine.work counts it. Four chains take about two minutes at most.
+WARMUP_BUDGET, SAMPLING_BUDGET = 8e9, 2.4e10
+_QUICK_WORK, _ENOUGH_DRAWS = 2e9, 400  # a slower run starts with fewer draws, but enough that it can pass
+_DEFAULT_VALUES, _FEWEST_FOR_MEMORY, _FEWEST_FOR_WORK = 2 * 10**8, 200, 20
 _SHORT_SERIES, _MOST_EFFORT = 200, 5
-_MOST_STEP_UPDATES = 10**9  # a run is not extended past this many steps of the series, over all chains
 
 
 class Posterior(NamedTuple):
@@ -64,23 +68,21 @@ def sample_posterior(
             if ``n_draws`` is None.
     """
     n_chains, seed = require_count("n_chains", n_chains, most=MAX_CHAINS), as_seed(rng)
+    budget = WARMUP_BUDGET if n_draws is None and n_warmup is None else math.inf
     n_warmup = require_count("n_warmup", DEFAULT_N_WARMUP if n_warmup is None else n_warmup, 20, MAX_WARMUP)
     values_per_draw = n_chains * len(series) * max(len(prior.varying), 1)
-    effort = 1
-    if n_draws is None:
-        if prior.varying and prior.shared:
-            # Few data leave it open whether path or noise explains them. The rarer reading is a narrow funnel, which
-            # a quick run can miss and still pass its checks. So take more steps, and shorter ones.
-            effort = min(max(_SHORT_SERIES // len(series), 1), _MOST_EFFORT)
-        n_draws = min(max(_DEFAULT_VALUES // values_per_draw, _FEWEST_DRAWS), DEFAULT_N_DRAWS)
-        affordable = max(_MOST_STEP_UPDATES // (n_draws * values_per_draw), 4)
-        max_extension = max_extension or min(MAX_EXTENSION, affordable)
-    n_draws = require_count("n_draws", n_draws, most=MAX_VALUES // values_per_draw)
+    storable = min(max(_DEFAULT_VALUES // values_per_draw, _FEWEST_FOR_MEMORY), DEFAULT_N_DRAWS)
+    most_draws = require_count("n_draws", storable if n_draws is None else n_draws, most=MAX_VALUES // values_per_draw)
     with model.running():
-        chains = warmed_chains(series, prior, model, n_chains, seed, n_warmup, n_jobs, progress)
-        chains[0].sampler.tuning.sizes[HAMILTONIAN] /= effort
+        chains = warmed_chains(series, prior, model, n_chains, seed, n_warmup, n_jobs, progress, budget)
+        plan = _default_plan(chains[0].sampler, most_draws) if n_draws is None else _Plan(most_draws)
         draws, diagnosis = run_chains(
-            chains, n_draws, thin=effort, max_extension=max_extension or 1, n_jobs=n_jobs, progress=progress
+            chains,
+            plan.n_draws,
+            thin=plan.thin,
+            max_extension=max_extension or plan.max_extension,
+            n_jobs=n_jobs,
+            progress=progress,
         )
     layout = chains[0].sampler.layout
     if layout.switches:
@@ -89,6 +91,26 @@ def sample_posterior(
         engine, reason = "gaussian", "Every transition is Gaussian, so whole paths move at once."
     counts = np.sum([chain.label_counts for chain in chains], axis=0)
     return Posterior(draws, diagnosis, engine, reason, seed, *_label_probabilities(layout, counts))
+
+
+class _Plan(NamedTuple):
+    n_draws: int
+    thin: int = 1
+    max_extension: int = 1
+
+
+def _default_plan(sampler: Sampler, most_draws: int) -> _Plan:
+    """How long to run at first, and at most. For a short series this also shortens the sampler's steps."""
+    layout, thin = sampler.layout, 1
+    if layout.prior.varying and layout.prior.shared:
+        # Few data leave it open whether path or noise explains them. The rarer reading is a narrow funnel, which
+        # a quick run can miss and still pass its checks. So take more steps, and shorter ones.
+        thin = min(max(_SHORT_SERIES // layout.n_steps, 1), _MOST_EFFORT)
+        sampler.tuning.sizes[HAMILTONIAN] /= thin
+    work = thin * work_of_step(layout, sampler.tuning)
+    affordable = max(int(SAMPLING_BUDGET / work), 2 * _FEWEST_FOR_WORK)
+    n_draws = min(max(int(_QUICK_WORK / work), _ENOUGH_DRAWS), most_draws, affordable // 2)
+    return _Plan(n_draws, thin, min(affordable // n_draws, MAX_EXTENSION))
 
 
 def _label_probabilities(layout: Layout, counts: Floats) -> tuple[dict[str, Floats], dict[str, Floats]]:

@@ -1,9 +1,9 @@
 """The move for jumps, change points, mixtures and heavy tails. It updates one Markov parameter.
 
 The series is cut into blocks, and the path is pinned at the end of each. Inside a block, the labels move with the
-path integrated out under the sites, singly or by sliding a window of them in time. A sweep goes there and back,
-which makes it reversible, so the new labels and a fresh path can be accepted by the true likelihood. One pass of
-the likelihood serves all blocks, and each is accepted on its own, so a long series is as easy as a short one.
+path integrated out under the sites, singly, in pairs, or by sliding a window of them in time. A sweep goes there
+and back, which makes it reversible, so the new labels and a fresh path can be accepted by the true likelihood. One
+pass of the likelihood serves all blocks, and each is accepted on its own, so a long series is as easy as a short one.
 """
 
 import math
@@ -20,6 +20,7 @@ from calibrant.dynamic.engine.records import (
     DRIFT,
     HEAVY_TAILED,
     KIND,
+    LABELLED,
     NO_LAW,
     ONE_CHANGE,
     PROBABILITY,
@@ -37,6 +38,7 @@ from calibrant.dynamic.engine.system import law_to_correct, stable_factor
 
 _PINNED = 1e100  # the precision of a known state
 _N_SWEEPS, _N_SLIDES = 2, 2
+_WIDEST_PAIR = 12  # steps
 
 # Rows of the lines: the sites as observations; the state before each step given the past; the state at each step
 # given that step and the future; and room to slide in.
@@ -136,14 +138,44 @@ def _change_label(track: Track, t: int, rng: np.random.Generator) -> None:
         alpha = track.hypers[track.components[other, SECOND]]
         tail[2] = stable_factor(alpha, tail[0], tail[1]) if odds and track.components[other, KIND] == STABLE else 1.0
     else:
-        other = track.first_label + (int(rng.random() * (track.n_labels - 1)) if track.n_labels > 2 else 0)
-        other += other >= label
+        other = _other_label(track, label, rng)
     track.labels[t] = other
     new_misfit, new_volume = _window_weight(track, t, t + 1, ZERO)
-    ratio = odds * math.exp((misfit - new_misfit) / 2) * math.sqrt(volume / new_volume)
-    # Barker's rule: always accepting would undo on the way back what was done on the way there.
-    if not rng.random() < 1 / (1 + 1 / ratio):
+    if not _barker(odds * _odds(misfit, volume, new_misfit, new_volume), rng):
         track.labels[t], tail[0], tail[1], tail[2] = label, root, exponential, factor
+
+
+@internal
+@kernel(allocates=False, fast=True, inline=True)
+def _change_ends(track: Track, start: int, stop: int, rng: np.random.Generator) -> None:
+    """Change a window's first and last labels together. A burst needs two jumps, and either alone fits badly."""
+    labels = track.labels
+    first, last = labels[start], labels[stop - 1]
+    misfit, volume = _window_weight(track, start, stop, ZERO)
+    labels[start], labels[stop - 1] = _other_label(track, first, rng), _other_label(track, last, rng)
+    new_misfit, new_volume = _window_weight(track, start, stop, ZERO)
+    if not _barker(_odds(misfit, volume, new_misfit, new_volume), rng):
+        labels[start], labels[stop - 1] = first, last
+
+
+@internal
+@kernel(allocates=False, inline=True)
+def _other_label(track: Track, label: int, rng: np.random.Generator) -> int:
+    other = track.first_label + (int(rng.random() * (track.n_labels - 1)) if track.n_labels > 2 else 0)
+    return other + (other >= label)
+
+
+@kernel(allocates=False, fast=True, inline=True)
+def _odds(misfit: float, volume: float, new_misfit: float, new_volume: float) -> float:
+    """The ratio of two results of ``_window_weight``."""
+    return math.exp((misfit - new_misfit) / 2) * math.sqrt(volume / new_volume)
+
+
+@internal
+@kernel(allocates=False, fast=True, inline=True)
+def _barker(odds: float, rng: np.random.Generator) -> bool:
+    """Accept by Barker's rule. Metropolis's would undo on the way back what was done on the way there."""
+    return rng.random() < 1 / (1 + 1 / odds)
 
 
 @internal
@@ -159,7 +191,7 @@ def _slide_labels(track: Track, start: int, stop: int, rng: np.random.Generator)
         distance = int(math.exp(rng.random() * math.log(width / 2 + 1))) if attempt else 0
         proposed = (shift + (distance if rng.random() < 0.5 else -distance)) % width
         new_misfit, new_volume = _window_weight(track, start, stop, proposed)
-        if attempt == 0 or rng.random() < math.exp((misfit - new_misfit) / 2) * math.sqrt(volume / new_volume):
+        if attempt == 0 or rng.random() < _odds(misfit, volume, new_misfit, new_volume):
             shift, misfit, volume = proposed, new_misfit, new_volume
     spare = track.lines[_SPARE]
     for part in range(0 if shift == 0 else 4 if track.labelling == HEAVY_TAILED else 1):
@@ -175,7 +207,7 @@ def _slide_labels(track: Track, start: int, stop: int, rng: np.random.Generator)
 @internal
 @kernel(allocates=False, fast=True)
 def _sweep(
-    track: Track, start: int, stop: int, width: int, phase: int, forwards: bool, rng: np.random.Generator
+    track: Track, start: int, stop: int, width: int, phase: int, pairs: bool, forwards: bool, rng: np.random.Generator
 ) -> None:
     """Update a block's labels a window at a time, carrying what is known along. A width of 0 only carries."""
     lines, stride = track.lines, width or stop - start
@@ -188,7 +220,10 @@ def _sweep(
         elif width > 1 and last - max(first, 1) > 1:
             if first == 0:  # step 0 keeps its label
                 _carry_forwards(track, first)
-            _slide_labels(track, max(first, 1), last, rng)
+            if pairs:
+                _change_ends(track, max(first, 1), last, rng)
+            else:
+                _slide_labels(track, max(first, 1), last, rng)
         if forwards:
             for t in range(first, last):
                 _carry_forwards(track, t)
@@ -243,16 +278,18 @@ def propose_blocks(
         lines[_MEAN, start], lines[_VARIANCE, start] = state, 0.0
         lines[_PRECISION, stop - 1] = _PINNED if pinned else lines[_WEIGHT, stop - 1]
         lines[_TARGET, stop - 1] = end_state if pinned else lines[_OBSERVED, stop - 1]
-        width = offset = 0
+        width, offset, pairs = 0, 0, False
         for turn in range(1 if labelling == UNLABELLED else 1 + 2 * _N_SWEEPS):
             if turn % 2:
-                width = int(math.exp(math.log(2.0) + rng.random() * math.log(stop - start + 1.0)))
+                luck = rng.random()
+                pairs = labelling == LABELLED and luck < 0.25
+                width = int(2 * (_WIDEST_PAIR / 2 if pairs else stop - start + 1.0) ** rng.random())
                 if labelling == ONE_CHANGE:
                     width = 4 * (stop - start)
-                elif rng.random() < 0.5:
+                elif luck > (0.65 if labelling == LABELLED else 0.5):
                     width = 1
                 offset = int(rng.random() * width)
-            _sweep(track, start, stop, width, offset, turn % 2 == 1, rng)
+            _sweep(track, start, stop, width, offset, pairs, turn % 2 == 1, rng)
         for t in range(start, stop):
             _, decay, drift, spread = _coefficients(track, t, t)
             state, reach = decay * state + drift, spread * lines[_PRECISION, t]

@@ -9,8 +9,19 @@ from calibrant.core.jit import kernel
 from calibrant.dynamic.engine.calling import internal
 from calibrant.dynamic.engine.density import observe
 from calibrant.dynamic.engine.layout import Layout, Record
-from calibrant.dynamic.engine.moves import FIRST_RANDOM_STEP, HAMILTONIAN, follow_hypers, settle, step
-from calibrant.dynamic.engine.records import POSTERIOR, YES, Heat, Model, Point, Sites, State, System, Tuning
+from calibrant.dynamic.engine.moves import follow_hypers, settle, step
+from calibrant.dynamic.engine.records import (
+    HAMILTONIAN,
+    POSTERIOR,
+    YES,
+    Heat,
+    Model,
+    Point,
+    Sites,
+    State,
+    System,
+    Tuning,
+)
 from calibrant.dynamic.engine.routines import link
 from calibrant.dynamic.engine.system import KEEP, REDRAW, tabulate
 from calibrant.samplers.chains import Batch
@@ -77,7 +88,7 @@ class PathChain:
 
     def _fill(self, record: Record, heats: Floats, starts: Floats) -> Record:
         layout, sites, tuning = self.sampler.layout, self.sampler.sites, self.sampler.tuning
-        if not layout.model.routines.move_blocks and tuning.repeats[FIRST_RANDOM_STEP + len(tuning.directions) :].any():
+        if not layout.model.routines.move_blocks and tuning.repeats[tuning.first_block :].any():
             link(layout, sites, self.state, blocks=True)
         _run(layout.model, sites, tuning, self.state, heats, starts, record, self.label_counts, self.rng)
         return record

@@ -65,6 +65,7 @@ class Layout:
         self, series: Series, prior: JointPrior, observation: Observation, scales: Mapping[str, Mapping[str, float]]
     ) -> None:
         self.prior, self.n_steps, self._columns = prior, len(series), observation.parameters
+        self.scoring_work = observation.work
         self._template = [{**observation.defaults, **prior.fixed}.get(name, np.nan) for name in self._columns]
         self._elapsed = series.times - series.times[0]
         self._hypers: list[Hyper] = []

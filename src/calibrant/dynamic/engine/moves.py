@@ -15,6 +15,9 @@ from calibrant.dynamic.engine.blocks import accept_blocks, condition_sites, meas
 from calibrant.dynamic.engine.calling import call, copy, evaluate, internal, spliced
 from calibrant.dynamic.engine.density import add_up, chance_of
 from calibrant.dynamic.engine.records import (
+    FIRST_RANDOM_STEP,
+    HAMILTONIAN,
+    INDEPENDENT,
     NO,
     YES,
     Heat,
@@ -29,7 +32,6 @@ from calibrant.dynamic.engine.records import (
 )
 from calibrant.dynamic.engine.system import CARRY, KEEP, tabulate
 
-HAMILTONIAN, INDEPENDENT, FIRST_RANDOM_STEP = range(3)
 MAX_KICKS = 32
 
 

@@ -24,6 +24,8 @@ LAW_MEAN, LAW_SD, LAW_IS_FREE = 6, 7, 8
 # How a Markov parameter's labels vary.
 UNLABELLED, LABELLED, HEAVY_TAILED, ONE_CHANGE = range(4)
 NO_LAW = -1
+# The first moves of Tuning.
+HAMILTONIAN, INDEPENDENT, FIRST_RANDOM_STEP = range(3)
 # numba compiles a callee anew for each literal argument, but not for these.
 YES, NO, ZERO = cast(bool, np.True_), cast(bool, np.False_), cast(int, np.int64(0))
 
@@ -146,6 +148,11 @@ class Tuning(NamedTuple):
     keeps_labels: Ints  # (random step,)
     centre: Floats  # of the Student t proposal for all hyperparameters at once
     root: Floats  # the Cholesky factor of its scale matrix
+
+    @property
+    def first_block(self) -> int:
+        """The move of the first Markov parameter's blocks. The random steps come just before it."""
+        return FIRST_RANDOM_STEP + len(self.directions)
 
 
 class Heat(NamedTuple):

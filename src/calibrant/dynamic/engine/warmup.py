@@ -14,10 +14,21 @@ from calibrant.core.rng import stream
 from calibrant.core.threads import map_threads
 from calibrant.dynamic.engine.chain import PathChain, Sampler
 from calibrant.dynamic.engine.layout import Layout
-from calibrant.dynamic.engine.moves import FIRST_RANDOM_STEP, HAMILTONIAN, INDEPENDENT
-from calibrant.dynamic.engine.records import LAW_MEAN, LAW_SD, SPREAD, UNLABELLED, Heat, Sites, Tuning
+from calibrant.dynamic.engine.records import (
+    FIRST_RANDOM_STEP,
+    HAMILTONIAN,
+    INDEPENDENT,
+    LAW_MEAN,
+    LAW_SD,
+    SPREAD,
+    UNLABELLED,
+    Heat,
+    Sites,
+    Tuning,
+)
 from calibrant.dynamic.engine.sites import SiteSums, noise_scales
 from calibrant.dynamic.engine.system import CARRY, REDRAW
+from calibrant.dynamic.engine.work import work_of_step
 from calibrant.dynamic.observations.base import Observation
 from calibrant.dynamic.observations.series import Series
 from calibrant.dynamic.prior import JointPrior
@@ -42,8 +53,9 @@ def warmed_chains(
     n_warmup: int = DEFAULT_N_WARMUP,
     n_jobs: int = 1,
     progress: Advance = no_progress,
+    budget: float = math.inf,
 ) -> list[PathChain]:
-    """Chains that are ready to draw from the posterior."""
+    """Chains that are ready to draw from the posterior. Each takes fewer steps if its work would pass ``budget``."""
     prior.check_model(model)
     prior.check_times(series.times)
     if not prior.varying and not prior.shared:
@@ -58,7 +70,7 @@ def warmed_chains(
     for chain in chains:
         _disperse(chain, *start)
     progress(0, more=n_warmup * n_chains)
-    _adapt(chains, n_warmup, n_jobs, progress)
+    _adapt(chains, n_warmup, budget, n_jobs, progress)
     for chain in chains:
         chain.label_counts[:] = 0
     return chains
@@ -176,11 +188,11 @@ def _disperse(chain: PathChain, system_memory: Floats, point_memory: Floats) -> 
 def without_hypers(tuning: Tuning) -> Tuning:
     """The same moves, but with the hyperparameters held still."""
     repeats = tuning.repeats.copy()
-    repeats[INDEPENDENT : FIRST_RANDOM_STEP + len(tuning.directions)] = 0
+    repeats[INDEPENDENT : tuning.first_block] = 0
     return tuning._replace(repeats=repeats)
 
 
-def _adapt(chains: Sequence[PathChain], n_warmup: int, n_jobs: int, progress: Advance) -> None:
+def _adapt(chains: Sequence[PathChain], n_warmup: int, budget: float, n_jobs: int, progress: Advance) -> None:
     sampler = chains[0].sampler
     model, done = sampler.layout.model, 0
     n_rounds = max(n_warmup // _STEPS_FOR_A_ROUND, -(-_FEWEST_SITE_DRAWS // len(chains)))
@@ -188,7 +200,9 @@ def _adapt(chains: Sequence[PathChain], n_warmup: int, n_jobs: int, progress: Ad
     for stage, round_ends in enumerate(np.round(ends).astype(int).tolist()):
         sums, hypers, total, last = SiteSums(sampler.sites.nudges), [], 0.0, stage == len(_STAGES) - 1
         for end in round_ends:
-            length, done = max(end - done, 1), end
+            planned, done = max(end - done, 1), end
+            affordable = budget / n_warmup / work_of_step(sampler.layout, sampler.tuning)
+            length = max(round(planned * min(affordable, 1)), 1)
             runs = map_threads(lambda chain: chain.run(length, 1), chains, n_jobs)  # noqa: B023
             tally = sum(record.tallies.sum(axis=0) for record in runs)
             hypers += [record.free for record in runs]
@@ -196,7 +210,7 @@ def _adapt(chains: Sequence[PathChain], n_warmup: int, n_jobs: int, progress: Ad
             _resize(sampler, np.asarray(tally), gain=1.0 if last else 2.0)
             for chain in () if last else chains:
                 sums.add(chain)
-            progress(length * len(chains))
+            progress(planned * len(chains))
         if last:
             _choose_repeats(sampler, np.asarray(total))
             return
@@ -209,7 +223,7 @@ def _adapt(chains: Sequence[PathChain], n_warmup: int, n_jobs: int, progress: Ad
 
 def _resize(sampler: Sampler, tally: Floats, gain: float) -> None:
     """Lengthen the moves that are accepted too often, and shorten the others."""
-    sizes, first_block = sampler.tuning.sizes, FIRST_RANDOM_STEP + len(sampler.tuning.directions)
+    sizes, first_block = sampler.tuning.sizes, sampler.tuning.first_block
     wanted = np.where(np.arange(len(sizes)) < first_block, _ACCEPTANCE_OF_STEPS, _ACCEPTANCE_OF_BLOCKS)
     wanted[HAMILTONIAN] = _ACCEPTANCE_OF_PATHS
     tries, accepted, impossible = tally.T
@@ -226,7 +240,7 @@ def _resize(sampler: Sampler, tally: Floats, gain: float) -> None:
 def _fit_proposals(sampler: Sampler, free: Floats) -> None:
     """Shape the hyperparameters' proposals like draws of their free coordinates."""
     tuning = sampler.tuning
-    steps = slice(FIRST_RANDOM_STEP, FIRST_RANDOM_STEP + len(tuning.directions))
+    steps = slice(FIRST_RANDOM_STEP, tuning.first_block)
     lengths = tuning.sizes[steps] * np.linalg.norm(tuning.directions, axis=1)
     covariance = np.atleast_2d(np.cov(free.T))
     covariance += np.diag(0.03 * np.diag(covariance) + (0.02 * lengths[: len(covariance)]) ** 2)
@@ -248,4 +262,4 @@ def _choose_repeats(sampler: Sampler, tally: Floats) -> None:
         rate = accepted / tries
         tuning.repeats[INDEPENDENT] = 0.2 if rate < 0.1 else 1.0 if rate > 0.65 else 2.0
         if rate > 0.35 and not sampler.layout.switches:
-            tuning.repeats[FIRST_RANDOM_STEP : FIRST_RANDOM_STEP + len(tuning.directions)] = 0.3 / len(tuning.centre)
+            tuning.repeats[FIRST_RANDOM_STEP : tuning.first_block] = 0.3 / len(tuning.centre)

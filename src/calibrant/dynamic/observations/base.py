@@ -59,6 +59,7 @@ class Observation:
     depends: Mapping[str, Condition | Covariates] = field(default_factory=dict)
     columns: Mapping[str, str] = field(default_factory=dict)
 
+    work: ClassVar[float] = 12  # of scoring one step, in the units of a default run's budget
     _own: ClassVar[tuple[Parameter, ...]]
     _responses: ClassVar[tuple[str, ...]] = ("value",)
     _context: ClassVar[Mapping[str, float | None]] = {}  # columns that are given, with their defaults

@@ -85,6 +85,8 @@ class CustomModel(Observation):
     simulator: Callable[..., Any] | None = field(default=None, metadata={"stored": False})
     density: Callable[..., ArrayLike] | None = field(default=None, metadata={"stored": False})
 
+    work = 100  # a guess, for a few NumPy operations and their differences
+
     @property
     def own_parameters(self) -> tuple[Parameter, ...]:
         return tuple(Parameter(name, _interval(name, bounds)) for name, bounds in self.limits.items())

@@ -44,6 +44,8 @@ class ResponseTimes(Observation):
     deadline: float | None = None
     contaminant_mean: float = 2.0
 
+    work = 100
+
     def __post_init__(self) -> None:
         for name, value in (("deadline", self.deadline), ("contaminant_mean", self.contaminant_mean)):
             number = isinstance(value, int | float | np.number) and 0 < value < math.inf
