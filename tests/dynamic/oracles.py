@@ -149,3 +149,22 @@ TIMES = np.array([0.0, 1, 2, 4, 5, 12, 13, 14, 17, 18])
 LEVELS = np.array([0.3, -0.2, np.nan, 0.9, 1.4, -0.8, -0.5, np.nan, 0.4, 1.1])
 COUNTS = np.array([1, 0, 2, 9, np.nan, 12, 3, 2, 0, 1])
 GAMMA = cb.Gamma(1.5, 0.4)
+
+
+def jump_grid(scores, masses, chances):
+    """A path on a grid of levels that jumps to each with ``masses``: each step's law, and its chance of a jump.
+
+    ``scores`` is ``(step, level)``, and ``chances`` holds the prior chance of a jump at each step but the first.
+    """
+    likelihoods, chances = np.exp(scores - scores.max(axis=1, keepdims=True)), np.append(1.0, chances)
+    pasts, futures = [masses], [np.ones_like(masses)]
+    for likelihood, chance in zip(likelihoods, chances, strict=True):
+        known = likelihood * ((1 - chance) * pasts[-1] + chance * masses)
+        pasts.append(known / known.sum())
+    for likelihood, chance in zip(likelihoods[:0:-1], chances[:0:-1], strict=True):
+        known = likelihood * futures[-1]
+        futures.append((1 - chance) * known / known.sum() + chance * (masses @ known) / known.sum())
+    ahead = likelihoods * futures[::-1]
+    stays, jumps = (1 - chances[:, None]) * pasts[:-1] * ahead, chances[:, None] * masses * ahead
+    totals = (stays + jumps).sum(axis=1)
+    return (stays + jumps) / totals[:, None], jumps.sum(axis=1) / totals

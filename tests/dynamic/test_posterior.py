@@ -11,6 +11,8 @@ from scipy import stats
 
 import calibrant as cb
 from calibrant import dynamic as dyn
+from calibrant.dynamic import posterior as dynamic_posterior
+from calibrant.dynamic.engine.chain import PathChain
 from calibrant.dynamic.posterior import sample_posterior
 from tests.dynamic import oracles
 from tests.dynamic.oracles import COUNTS, GAMMA, LEVELS, TIMES, Z_LIMIT, gaussian_z, posterior, worst_z
@@ -62,6 +64,21 @@ def test_several_correlated_parameters_match_the_closed_form():
     across = (walk * covariate)[:, seen]
     gain = across @ np.linalg.inv(total[np.ix_(seen, seen)] + 0.01 * np.eye(seen.sum()))
     assert gaussian_z(draws[model.parameters[1]], gain @ (LEVELS[seen] - 1), walk - gain @ across.T) < Z_LIMIT
+
+
+@pytest.mark.parametrize("n_shared", [1, 3, 5])
+def test_one_path_and_shared_coefficients_match_the_closed_form(n_shared):
+    columns = {f"x{i}": np.cos(i * TIMES / 5) + 1 for i in range(n_shared)}
+    model = dyn.Normal(depends={"mean": dyn.Covariates(list(columns))})
+    path, *shared = model.parameters[:-1]
+    transition, mean, covariance = GAUSSIAN["reversion"]
+    prior = dyn.JointPrior({path: transition} | dict.fromkeys(shared, cb.Normal(0.3, 0.7)), sd=0.4)
+    draws = posterior({"value": LEVELS, **columns}, prior, model, TIMES, 750).draws
+    design = np.column_stack(list(columns.values()))
+    totals = draws[path] + np.stack([draws[name] for name in shared], axis=-1) @ design.T
+    exact = oracles.condition(mean + 0.3 * design.sum(axis=1), covariance + 0.49 * design @ design.T, LEVELS, 0.4)
+    assert gaussian_z(totals, *exact[:2]) < Z_LIMIT
+    assert draws.sample_stats["acceptance_rate"].mean() > 0.999  # the sites are exact, so the whitening must be
 
 
 def test_hyperparameters_and_a_shared_sd_match_quadrature():
@@ -256,6 +273,21 @@ def test_a_default_run_reaches_the_rare_reading_of_a_short_series():
     fit = dyn.infer(counts, prior, model, rng=0, progress=False)
     assert fit.diagnosis.passed
     assert worst_z(fit.draws["shape"] > 100, exact) < Z_LIMIT
+
+
+def test_a_default_run_stops_at_its_budget_and_says_so(monkeypatch):
+    steps, run = [], PathChain.run
+    monkeypatch.setattr(PathChain, "run", lambda chain, n, thin: steps.append(n * thin) or run(chain, n, thin))
+    monkeypatch.setattr(dynamic_posterior, "WARMUP_BUDGET", 1e6)
+    monkeypatch.setattr(dynamic_posterior, "SAMPLING_BUDGET", 1e6)
+    series, prior = dyn.Normal().read(np.sin(np.arange(500))), dyn.JointPrior(mean=dyn.RandomWalk(), sd=1)
+    found = sample_posterior(series, prior, dyn.Normal(), rng=0)
+    assert "budget-spent" in {finding.code for finding in found.diagnosis.findings}
+    assert not found.diagnosis.passed
+    assert sum(steps) < 4 * 100
+    steps.clear()
+    sample_posterior(series, prior, dyn.Normal(), n_draws=100, rng=0)  # what was asked for has no budget
+    assert sum(steps) == 4 * (200 + 100)
 
 
 def test_a_short_run_warns():

@@ -129,8 +129,7 @@ def _fit_up_to(
     # A change point's prior depends on the series' length, so later steps stay, as missing ones.
     kept = len(series) if any(isinstance(law, ChangePoint) for law in prior.varying.values()) else step + 1
     responses = np.where(np.arange(kept)[:, None] <= step, series.responses[:kept], np.nan)
-    context = {name: column[:kept] for name, column in series.context.items()}
-    known = replace(series, responses=responses, context=context, times=series.times[:kept])
+    known = replace(series.at(slice(kept)), responses=responses)
     chains = warmed_chains(known, prior, model, _N_CHAINS, seed)
     batches = [chain.advance(n_draws // _N_CHAINS, _THIN).variables for chain in chains]
     found = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}

@@ -166,3 +166,18 @@ def test_certain_outcomes_at_the_ends_of_the_range():
     model = dyn.Bernoulli()
     scores = model.score([[0], [0], [1], [1]], model.read([0, 1, 0, 1]))[0]
     np.testing.assert_array_equal(scores, [0, -np.inf, -np.inf, 0])
+
+
+def test_a_long_series_of_counts_that_repeat_matches_scipy():
+    """It is scored in several blocks, and has more distinct counts than the scorer remembers."""
+    rng, model = np.random.default_rng(0), dyn.NegativeBinomial()
+    counts, exposure = rng.integers(0, 5000, 40_000), rng.uniform(1, 2, 40_000)
+    values = np.column_stack([rng.uniform(500, 2000, 40_000), rng.choice([2.0, 3.0], 40_000, p=[0.9, 0.1])])
+    scores, gradient = model.score(values, model.read({"count": counts, "exposure": exposure}), gradient=True)
+
+    def exact(rate, shape):
+        return stats.nbinom.logpmf(counts, shape, shape / (shape + rate * exposure))
+
+    np.testing.assert_allclose(scores, exact(*values.T), rtol=1e-9)
+    by_shape = (exact(values[:, 0], values[:, 1] + 1e-3) - exact(values[:, 0], values[:, 1] - 1e-3)) / 2e-3
+    np.testing.assert_allclose(gradient[:, 1], by_shape, atol=1e-6)

@@ -1,9 +1,9 @@
 """The move for jumps, change points, mixtures and heavy tails. It updates one Markov parameter.
 
 The series is cut into blocks, and the path is pinned at the end of each. Inside a block, the labels move with the
-path integrated out under the sites, singly, in pairs, or by sliding a window of them in time. A sweep goes there
-and back, which makes it reversible, so the new labels and a fresh path can be accepted by the true likelihood. One
-pass of the likelihood serves all blocks, and each is accepted on its own, so a long series is as easy as a short one.
+path integrated out under the sites, singly or a window of them at a time. A sweep goes there and back,
+which makes it reversible, so the new labels and a fresh path can be accepted by the true likelihood. One pass of
+the likelihood serves all blocks, and each is accepted on its own, so a long series is as easy as a short one.
 """
 
 import math
@@ -15,12 +15,12 @@ from calibrant.core.arrays import Floats, Ints
 from calibrant.core.jit import kernel
 from calibrant.dynamic.engine.calling import internal
 from calibrant.dynamic.engine.density import chance_of, correction
+from calibrant.dynamic.engine.levels import UNDERFLOW, is_level, odds_of_jump
 from calibrant.dynamic.engine.records import (
     DECAY,
     DRIFT,
     HEAVY_TAILED,
     KIND,
-    LABELLED,
     NO_LAW,
     ONE_CHANGE,
     PROBABILITY,
@@ -34,15 +34,14 @@ from calibrant.dynamic.engine.records import (
     Sites,
     System,
 )
-from calibrant.dynamic.engine.system import law_to_correct, stable_factor
+from calibrant.dynamic.engine.system import law_to_correct, noise_index, stable_factor
 
 _PINNED = 1e100  # the precision of a known state
 _N_SWEEPS, _N_SLIDES = 2, 2
-_WIDEST_PAIR = 12  # steps
 
 # Rows of the lines: the sites as observations; the state before each step given the past; the state at each step
-# given that step and the future; and room to slide in.
-_WEIGHT, _OBSERVED, _MEAN, _VARIANCE, _PRECISION, _TARGET, _SPARE = range(7)
+# given that step and the future; and room to work in.
+_WEIGHT, _OBSERVED, _MEAN, _VARIANCE, _PRECISION, _TARGET, _SPARE, _SECOND_SPARE = range(8)
 
 
 class Track(NamedTuple):
@@ -51,6 +50,7 @@ class Track(NamedTuple):
     first_label: int
     n_labels: int
     labelling: int
+    is_level: bool
     components: Ints
     hypers: Floats
     gap_index: Ints
@@ -58,6 +58,14 @@ class Track(NamedTuple):
     labels: Ints
     tails: Floats
     lines: Floats
+
+
+class _Pool(NamedTuple):
+    """Weighted observations of one level."""
+
+    weight: float
+    mean: float
+    scatter: float
 
 
 @internal
@@ -138,44 +146,20 @@ def _change_label(track: Track, t: int, rng: np.random.Generator) -> None:
         alpha = track.hypers[track.components[other, SECOND]]
         tail[2] = stable_factor(alpha, tail[0], tail[1]) if odds and track.components[other, KIND] == STABLE else 1.0
     else:
-        other = _other_label(track, label, rng)
+        other = track.first_label + (int(rng.random() * (track.n_labels - 1)) if track.n_labels > 2 else 0)
+        other += other >= label
     track.labels[t] = other
     new_misfit, new_volume = _window_weight(track, t, t + 1, ZERO)
-    if not _barker(odds * _odds(misfit, volume, new_misfit, new_volume), rng):
+    odds *= _odds(misfit, volume, new_misfit, new_volume)
+    # Barker's rule: always accepting would undo on the way back what was done on the way there.
+    if not rng.random() < 1 / (1 + 1 / odds):
         track.labels[t], tail[0], tail[1], tail[2] = label, root, exponential, factor
-
-
-@internal
-@kernel(allocates=False, fast=True, inline=True)
-def _change_ends(track: Track, start: int, stop: int, rng: np.random.Generator) -> None:
-    """Change a window's first and last labels together. A burst needs two jumps, and either alone fits badly."""
-    labels = track.labels
-    first, last = labels[start], labels[stop - 1]
-    misfit, volume = _window_weight(track, start, stop, ZERO)
-    labels[start], labels[stop - 1] = _other_label(track, first, rng), _other_label(track, last, rng)
-    new_misfit, new_volume = _window_weight(track, start, stop, ZERO)
-    if not _barker(_odds(misfit, volume, new_misfit, new_volume), rng):
-        labels[start], labels[stop - 1] = first, last
-
-
-@internal
-@kernel(allocates=False, inline=True)
-def _other_label(track: Track, label: int, rng: np.random.Generator) -> int:
-    other = track.first_label + (int(rng.random() * (track.n_labels - 1)) if track.n_labels > 2 else 0)
-    return other + (other >= label)
 
 
 @kernel(allocates=False, fast=True, inline=True)
 def _odds(misfit: float, volume: float, new_misfit: float, new_volume: float) -> float:
     """The ratio of two results of ``_window_weight``."""
     return math.exp((misfit - new_misfit) / 2) * math.sqrt(volume / new_volume)
-
-
-@internal
-@kernel(allocates=False, fast=True, inline=True)
-def _barker(odds: float, rng: np.random.Generator) -> bool:
-    """Accept by Barker's rule. Metropolis's would undo on the way back what was done on the way there."""
-    return rng.random() < 1 / (1 + 1 / odds)
 
 
 @internal
@@ -206,8 +190,64 @@ def _slide_labels(track: Track, start: int, stop: int, rng: np.random.Generator)
 
 @internal
 @kernel(allocates=False, fast=True)
+def _place_jump(track: Track, start: int, stop: int, rng: np.random.Generator) -> bool:
+    """Draw whether and where a window has a jump, if its path is level but for one at most. Say whether it was."""
+    stay, fresh, labels, lines = track.first_label, track.first_label + 1, track.labels, track.lines
+    if not track.is_level:
+        return False
+    n_jumps = 0
+    for t in range(start, stop):
+        n_jumps += labels[t] == fresh
+    if n_jumps > 1 or (n_jumps == 0 and track.labelling == ONE_CHANGE):
+        return False
+    # Entry t is for a jump at step t, and the entry after the window is for none.
+    misfits, odds, law = lines[_SPARE], lines[_SECOND_SPARE], track.table[0, fresh]
+    pool = _Pool(0.0, 0.0, 0.0)
+    for t in range(stop - 1, start - 1, -1):
+        pool = _pooled(pool, lines, _WEIGHT if t < stop - 1 else _PRECISION, t)
+        misfits[t], odds[t] = _level_weight(pool, law[DRIFT], law[SPREAD] ** 2)
+    misfits[stop], odds[stop] = math.inf if track.labelling == ONE_CHANGE else 0.0, 1.0
+    pool, least = _Pool(0.0, 0.0, 0.0), math.inf
+    for t in range(start, stop + 1):
+        misfit, volume = _level_weight(pool, lines[_MEAN, start], lines[_VARIANCE, start])
+        misfits[t], odds[t] = misfits[t] + misfit, 1 / math.sqrt(odds[t] * volume)
+        least = min(least, misfits[t])
+        if t < stop:
+            odds[t] *= odds_of_jump(track.table, track.gap_index[t], fresh)
+            pool = _pooled(pool, lines, _WEIGHT if t < stop - 1 else _PRECISION, t)
+    total = 0.0
+    for t in range(start, stop + 1):
+        if misfits[t] - least < 2 * UNDERFLOW:
+            total += odds[t] * math.exp((least - misfits[t]) / 2)
+        odds[t] = total
+    if 0 < total < math.inf:
+        place, below = total * rng.random(), 0.0
+        for t in range(start, stop):
+            labels[t], below = fresh if below <= place < odds[t] else stay, odds[t]
+    return True
+
+
+@internal
+@kernel(allocates=False, fast=True, inline=True)
+def _pooled(pool: _Pool, lines: Floats, row: int, t: int) -> _Pool:
+    """The pool with one more observation, whose weight is in this row and whose value is in the next."""
+    weight, error = lines[row, t], lines[row + 1, t] - pool.mean
+    share = weight / (pool.weight + weight) if weight > 0 else 0.0
+    return _Pool(pool.weight + weight, pool.mean + share * error, pool.scatter + share * pool.weight * error * error)
+
+
+@internal
+@kernel(allocates=False, fast=True, inline=True)
+def _level_weight(pool: _Pool, mean: float, variance: float) -> tuple[float, float]:
+    """A pool's misfit and volume, as in ``_window_weight``, if its level has this Gaussian law."""
+    volume = 1 + pool.weight * variance
+    return pool.scatter + pool.weight * (pool.mean - mean) ** 2 / volume, volume
+
+
+@internal
+@kernel(allocates=False, fast=True)
 def _sweep(
-    track: Track, start: int, stop: int, width: int, phase: int, pairs: bool, forwards: bool, rng: np.random.Generator
+    track: Track, start: int, stop: int, width: int, phase: int, forwards: bool, rng: np.random.Generator
 ) -> None:
     """Update a block's labels a window at a time, carrying what is known along. A width of 0 only carries."""
     lines, stride = track.lines, width or stop - start
@@ -220,9 +260,7 @@ def _sweep(
         elif width > 1 and last - max(first, 1) > 1:
             if first == 0:  # step 0 keeps its label
                 _carry_forwards(track, first)
-            if pairs:
-                _change_ends(track, max(first, 1), last, rng)
-            else:
+            if not _place_jump(track, max(first, 1), last, rng):
                 _slide_labels(track, max(first, 1), last, rng)
         if forwards:
             for t in range(first, last):
@@ -249,6 +287,17 @@ def _carry_forwards(track: Track, t: int) -> None:
 
 @internal
 @kernel(allocates=False)
+def _choose_width(track: Track, length: int, rng: np.random.Generator) -> int:
+    """The width of a sweep's windows. Level paths lean to wide ones, which add and remove their jumps too."""
+    if track.labelling == ONE_CHANGE:
+        return 4 * length
+    if rng.random() < (0.25 if track.is_level else 0.5):
+        return 1
+    return int(2 * (length + 1.0) ** (math.sqrt(rng.random()) if track.is_level else rng.random()))
+
+
+@internal
+@kernel(allocates=False)
 def propose_blocks(
     model: Model, system: System, trial: Point, lines: Floats, k: int, length: int, phase: int, rng: np.random.Generator
 ) -> None:
@@ -259,6 +308,7 @@ def propose_blocks(
         first_label,
         end - first_label,
         labelling,
+        is_level(model.markov, model.components, k),
         model.components,
         system.hypers,
         model.gap_index,
@@ -278,25 +328,19 @@ def propose_blocks(
         lines[_MEAN, start], lines[_VARIANCE, start] = state, 0.0
         lines[_PRECISION, stop - 1] = _PINNED if pinned else lines[_WEIGHT, stop - 1]
         lines[_TARGET, stop - 1] = end_state if pinned else lines[_OBSERVED, stop - 1]
-        width, offset, pairs = 0, 0, False
-        for turn in range(1 if labelling == UNLABELLED else 1 + 2 * _N_SWEEPS):
+        width = offset = 0
+        for turn in range(1 if labelling == UNLABELLED else 3 if labelling == ONE_CHANGE else 1 + 2 * _N_SWEEPS):
             if turn % 2:
-                luck = rng.random()
-                pairs = labelling == LABELLED and luck < 0.25
-                width = int(2 * (_WIDEST_PAIR / 2 if pairs else stop - start + 1.0) ** rng.random())
-                if labelling == ONE_CHANGE:
-                    width = 4 * (stop - start)
-                elif luck > (0.65 if labelling == LABELLED else 0.5):
-                    width = 1
+                width = _choose_width(track, stop - start, rng)
                 offset = int(rng.random() * width)
-            _sweep(track, start, stop, width, offset, pairs, turn % 2 == 1, rng)
+            _sweep(track, start, stop, width, offset, turn % 2 == 1, rng)
         for t in range(start, stop):
             _, decay, drift, spread = _coefficients(track, t, t)
             state, reach = decay * state + drift, spread * lines[_PRECISION, t]
             variance = 1 / (1 + spread * reach)
             noise = variance * reach * (lines[_TARGET, t] - state) + math.sqrt(variance) * rng.standard_normal()
             state = x[t, k] = state + spread * noise
-            trial.noise[model.n_constants + t * (len(model.noises) - model.n_constants) + k] = noise
+            trial.noise[noise_index(model, k, t)] = noise
 
 
 @internal
@@ -315,11 +359,11 @@ def accept_blocks(
     rng: np.random.Generator,
 ) -> float:
     """Accept each block by what its sites left out. Return the mean chance of acceptance over the steps."""
-    n_steps, n_recursions, accepted = len(point.x), len(model.noises) - model.n_constants, 0.0
+    n_steps, accepted = len(point.x), 0.0
     for edge in range(-phase, n_steps, length):
         start, stop, log_ratio = max(edge, 0), min(edge + length, n_steps), 0.0
         for t in range(start, stop):
-            old, new, index = point.x[t, k], trial.x[t, k], model.n_constants + t * n_recursions + k
+            old, new, index = point.x[t, k], trial.x[t, k], noise_index(model, k, t)
             log_ratio += trial.scores[t] - point.scores[t]
             log_ratio += lines[_WEIGHT, t] * (new - old) * ((new + old) / 2 - lines[_OBSERVED, t])
             for sign, label, noise in (
@@ -333,7 +377,7 @@ def accept_blocks(
         accepted += chance * (stop - start) / n_steps
         if rng.random() < chance:
             for t in range(start, stop):
-                index = model.n_constants + t * n_recursions + k
+                index = noise_index(model, k, t)
                 point.x[t, k], point.noise[index], point.scores[t] = trial.x[t, k], trial.noise[index], trial.scores[t]
                 system.labels[k, t] = proposed.labels[k, t]
                 for part in range(3):

@@ -19,8 +19,7 @@ from calibrant.dynamic.engine.records import (
     System,
 )
 from calibrant.dynamic.observations.likelihood import ALL_STEPS
-
-_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+from calibrant.dynamic.observations.special import LOG_ROOT_TWO_PI
 
 
 @kernel(allocates=False)
@@ -88,7 +87,7 @@ def correction(law: Floats, noise: float) -> tuple[float, float]:
     if not law[LAW_IS_FREE]:
         nudged = constrain(law, free + 1e-6).value_slope
         log_density, slope = log_density - math.log(abs(stretch)), (slope - 1e6 * math.log(nudged / stretch)) / stretch
-    return log_density + math.log(law[LAW_SD]) + noise * noise / 2 + _LOG_ROOT_TWO_PI, law[LAW_SD] * slope + noise
+    return log_density + math.log(law[LAW_SD]) + noise * noise / 2 + LOG_ROOT_TWO_PI, law[LAW_SD] * slope + noise
 
 
 @internal

@@ -270,7 +270,7 @@ class Layout:
 
     def new_scratch(self) -> Scratch:
         n, size = self.n_steps, len(self._owners)
-        shapes = (n, len(self._columns)), (n, len(self.names)), self.n_noises, (2, size, size), (2, size), (7, n + 1)
+        shapes = (n, len(self._columns)), (n, len(self.names)), self.n_noises, (2, size, size), (2, size), (8, n + 1)
         return Scratch(*(np.zeros(shape) for shape in shapes))
 
     def new_record(self, n_draws: int, n_moves: int, paths: bool = True) -> Record:

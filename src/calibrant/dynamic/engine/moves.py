@@ -12,13 +12,16 @@ import numpy as np
 from calibrant.core.arrays import Floats
 from calibrant.core.jit import kernel
 from calibrant.dynamic.engine.blocks import accept_blocks, condition_sites, measure_sites, propose_blocks
+from calibrant.dynamic.engine.bursts import move_burst
 from calibrant.dynamic.engine.calling import call, copy, evaluate, internal, spliced
 from calibrant.dynamic.engine.density import add_up, chance_of
+from calibrant.dynamic.engine.levels import is_level, shift_jumps, swap_levels
 from calibrant.dynamic.engine.records import (
     FIRST_RANDOM_STEP,
     HAMILTONIAN,
     INDEPENDENT,
     NO,
+    ONE_CHANGE,
     YES,
     Heat,
     Model,
@@ -188,7 +191,16 @@ def move_blocks(
         condition_sites(sites, system.factors, point.x, k, weight, lines)
     propose_blocks(model, proposed, trial, lines, k, n_steps, phase, rng)
     call(model.routines.observe, (model, sites, system, trial, state.scratch, heat, NO))
-    return accept_blocks(model, system, point, proposed, trial, lines, k, n_steps, phase, heat.exact, rng)
+    chance = accept_blocks(model, system, point, proposed, trial, lines, k, n_steps, phase, heat.exact, rng)
+    if is_level(model.markov, model.components, k):
+        skip_first = rng.random() < 0.5
+        copy(point.memory, trial.memory, len(point.memory))
+        swap_levels(system.labels[k], model.markov[k, 1] - 1, skip_first, point.x, trial.x, k)
+        call(model.routines.observe, (model, sites, system, trial, state.scratch, heat, NO))
+        shift_jumps(model, system, point, trial, k, skip_first, lines[0], rng)
+        if model.markov[k, 2] != ONE_CHANGE:
+            move_burst(model, sites, k, state, heat, rng)
+    return chance
 
 
 @spliced

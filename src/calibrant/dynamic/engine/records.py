@@ -125,7 +125,7 @@ class Scratch(NamedTuple):
     momentum: Floats  # (noise,)
     squares: Floats  # (2, state, state)
     vectors: Floats  # (2, state)
-    lines: Floats  # (7, step + 1)
+    lines: Floats  # (8, step + 1)
 
 
 class State(NamedTuple):

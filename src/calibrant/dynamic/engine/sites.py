@@ -4,8 +4,6 @@ A site has the likelihood's gradient and curvature, averaged over posterior draw
 variational best. Curvature comes from differences of the gradient, so a model needs no second derivatives.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from calibrant.core.arrays import Floats
@@ -88,8 +86,7 @@ def noise_scales(series: Series, prior: JointPrior, model: Observation) -> dict[
     steps = np.flatnonzero(series.observed)[:_PROBED_STEPS]
     if not candidates or not prior.varying or not len(steps):
         return {}
-    context = {name: column[steps] for name, column in series.context.items()}
-    probe = replace(series, responses=series.responses[steps], context=context, times=series.times[steps])
+    probe = series.at(steps)
     typical = {name: law.quantile(0.5) for name, law in prior.shared.items()}
     for name, law in prior.varying.items():
         typical[name] = law.link(law.initial.quantile([0.5]) if isinstance(law, Piecewise) else np.zeros(1))

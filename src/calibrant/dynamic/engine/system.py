@@ -158,3 +158,10 @@ def law_to_correct(components: Ints, laws: Floats, label: int) -> int:
     """The law of a component's fresh draws, unless the Gaussian that stands in for it is exact."""
     law: int = components[label, LAW]
     return law if law != NO_LAW and laws[law, 0] != NORMAL else NO_LAW
+
+
+@internal
+@kernel(allocates=False, inline=True)
+def noise_index(model: Model, k: int, t: int) -> int:
+    """The place of Markov parameter k's noise at step t."""
+    return model.n_constants + t * (len(model.noises) - model.n_constants) + k

@@ -30,7 +30,7 @@ from calibrant.dynamic.engine.records import (
     Sites,
     System,
 )
-from calibrant.dynamic.engine.system import law_to_correct
+from calibrant.dynamic.engine.system import law_to_correct, noise_index
 from calibrant.dynamic.recursion import sandwich
 
 _plain = cast(Callable[[int], int], np.int64)  # so that callees are not compiled for each literal too
@@ -102,13 +102,12 @@ def factorise_single(
 @kernel(allocates=False, fast=True)
 def _prepare(model: Model, system: System, weight: float, precision: Floats, pull: Floats) -> None:
     """Write each Markov step's coefficients and what multiplies the sites, and clear the quadratic."""
-    n_steps, n_recursions = len(model.gap_index), len(model.noises) - model.n_constants
     for k in range(len(model.markov)):
-        for t in range(n_steps):
+        for t in range(len(model.gap_index)):
             gap, label = model.gap_index[t], system.labels[k, t]
             system.matrix[t, k], system.offset[t, k] = system.table[gap, label, DECAY], system.table[gap, label, DRIFT]
             system.loading[t, k] = system.table[gap, label, SPREAD] * system.tails[k, t, 2]
-            system.laws[model.n_constants + t * n_recursions + k] = law_to_correct(model.components, model.laws, label)
+            system.laws[noise_index(model, k, t)] = law_to_correct(model.components, model.laws, label)
     for k in range(len(system.factors)):
         system.factors[k] = math.sqrt(weight)
         for s in range(len(model.scales)):

@@ -21,13 +21,13 @@ def work_of_step(layout: Layout, tuning: Tuning) -> float:
     if n_recursions > len(model.markov):  # each process is factorised too
         factorising *= 2
     if (model.markov[:, 2] == HEAVY_TAILED).any():
-        scoring += 60  # stable variates
+        scoring += 30  # stable variates
     n_kicks = min(math.ceil(1.8 / tuning.sizes[HAMILTONIAN]), MAX_KICKS)
     paths = 15 * n_recursions + (n_kicks + 1) * (2 * tracing + scoring)
     settling, blocks = factorising + tracing + scoring, tuning.repeats[tuning.first_block :].sum()
     total = (
         tuning.repeats[HAMILTONIAN] * paths
         + (tuning.repeats[INDEPENDENT : tuning.first_block].sum() + min(blocks, 1)) * settling
-        + blocks * ((140 if layout.switches else 40) + min(len(layout.names), 2) * scoring)
+        + blocks * ((170 + 3 * scoring if layout.switches else 40 + scoring) + (len(layout.names) > 1) * scoring)
     )
     return float(total * (layout.n_steps + _OVERHEAD))

@@ -37,6 +37,7 @@ from calibrant.dynamic.observations.series import Series, Table, refuse_steps
 REAL, POSITIVE, UNIT = (-math.inf, math.inf), (0.0, math.inf), (0.0, 1.0)
 _LINKS = {POSITIVE: EXPONENTIAL, UNIT: LOGISTIC}
 _N_REPLICATES, _BLOCK = 16, 4096
+_SCORED_AT_ONCE = 16_384  # steps, whose temporaries stay in the processor's cache
 
 
 class Parameter(NamedTuple):
@@ -147,10 +148,13 @@ class Observation:
 
     def score(self, values: ArrayLike, series: Series, gradient: bool = False) -> tuple[Floats, Floats]:
         """Each step's log-likelihood at ``(step, parameter)`` values, and the gradient if it is asked for."""
-        points = np.array(np.broadcast_to(values, (len(series), len(self.parameters))), np.float64, order="C")
+        points = np.broadcast_to(values, (len(series), len(self.parameters)))
         log_likelihood, slopes = np.empty(len(series)), np.empty((len(series) * gradient, points.shape[1]))
         with self.running():
-            self.likelihood(series).score(ALL_STEPS, points, log_likelihood, slopes)
+            for first in range(0, len(series), _SCORED_AT_ONCE):
+                steps = slice(first, first + _SCORED_AT_ONCE)
+                block = np.array(points[steps], np.float64, order="C")
+                self.likelihood(series.at(steps)).score(ALL_STEPS, block, log_likelihood[steps], slopes[steps])
         return log_likelihood, slopes
 
     def information(self, values: Floats, series: Series) -> Floats:

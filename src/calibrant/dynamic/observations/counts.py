@@ -118,7 +118,7 @@ class Bernoulli(Binomial):
 
 
 def _require_whole(noun: str, values: Floats) -> None:
-    wrong = (values < 0) | (np.abs(values - np.round(values)) > 0)
+    wrong = (values < 0) | (np.floor(values) < values)
     refuse_steps(wrong, f"The {noun} is negative or not whole", "Only NaN means missing.")
 
 
