@@ -14,7 +14,7 @@ LARGE = catalogue(2000, 6, np.random.default_rng(0))
 def test_the_choices_are_recorded_with_their_reasons():
     small, large = pop.infer(SMALL, rng=0), pop.infer(LARGE, rng=0)
     assert (small.engine, small.within, large.engine, large.within) == ("gibbs", "flat", "hmc", "slopes")
-    assert "small for its bins" in small.engine_reason
+    assert "catalogue is small" in small.engine_reason
     assert "could bias" in large.within_reason
     assert large.draws["fractions"].shape == large.draws["slopes"].shape == (4, 1000, 6)
     np.testing.assert_allclose(large.draws["fractions"].sum(axis=-1), 1)

@@ -5,8 +5,9 @@ memory and spend longer on set-up than on arithmetic. These few operations let a
 maps them to whatever vectors the processor has. They work inside kernels only, and check no bounds.
 """
 
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
@@ -20,6 +21,8 @@ from calibrant.core.jit import kernel
 WIDTH = 64
 _CACHE_LINE = 64
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+_BITS = ir.VectorType(ir.IntType(64), WIDTH)
+Lanes: TypeAlias = Any  # for annotations: such a value exists inside kernels only
 
 
 class _Lanes(types.Type):  # type: ignore[misc]
@@ -89,6 +92,12 @@ def multiply_add(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
 
 
 @_operation(_LANES)
+def add(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
+    """``add(a, b)``: a + b."""
+    return builder.fadd(*values)
+
+
+@_operation(_LANES)
 def divide(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
     """``divide(a, b)``: a / b."""
     return builder.fdiv(*values)
@@ -113,11 +122,32 @@ def product(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
     return _call(builder, "vector.reduce.fmul", ir.DoubleType(), ir.DoubleType()(1.0), *values)
 
 
-@_operation(types.float64)
-def pick(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
-    """``pick(a, n)``: the number in lane n."""
-    vector = cgutils.alloca_once_value(builder, values[0])
-    return builder.load(builder.gep(builder.bitcast(vector, ir.DoubleType().as_pointer()), [values[1]]))
+@_operation(_LANES)
+def log(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
+    """``log(a)``: minus infinity unless a is positive, and NaN past 1e290. LLVM's own would call C for each lane.
+
+    With a = 2**n * m and m near 1, it is n log 2 + 2 atanh((m - 1) / (m + 1)), whose series needs ten terms.
+    """
+    scaled = builder.fmul(values[0], _VECTOR(2.0**54))  # so that no number is subnormal
+    lowest = int(np.float64(math.sqrt(0.5)).view(np.int64))
+    bits = builder.add(builder.bitcast(scaled, _BITS), _BITS((1023 << 52) - lowest))
+    near_one = builder.bitcast(builder.add(builder.and_(bits, _BITS(2**52 - 1)), _BITS(lowest)), _VECTOR)
+    exponent = builder.bitcast(builder.or_(builder.lshr(bits, _BITS(52)), _BITS((1023 + 52) << 52)), _VECTOR)
+    exponent = builder.fsub(exponent, _VECTOR(2.0**52 + 1023 + 54))
+    ratio = builder.fdiv(builder.fsub(near_one, _VECTOR(1.0)), builder.fadd(near_one, _VECTOR(1.0)))
+    squared, series = builder.fmul(ratio, ratio), _VECTOR(2 / 19)
+    for power in range(17, 0, -2):
+        series = _call(builder, "fmuladd", _VECTOR, series, squared, _VECTOR(2 / power))
+    result = builder.fadd(builder.fmul(exponent, _VECTOR(math.log(2))), builder.fmul(series, ratio))
+    result = builder.fadd(result, builder.fsub(scaled, scaled))
+    return builder.select(builder.fcmp_ordered("<=", scaled, _VECTOR(0.0)), _VECTOR(-math.inf), result)
+
+
+@kernel(allocates=False)
+def copy(source: Floats, target: Floats) -> None:
+    """Copy as much as both hold, so that either may be padded."""
+    for j in range(min(len(source), len(target))):
+        target[j] = source[j]
 
 
 @kernel(allocates=False, inline=True)

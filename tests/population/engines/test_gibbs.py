@@ -92,6 +92,25 @@ def test_thinning_grows_with_the_missing_information():
     assert blurred.diagnosis.passed
 
 
+@pytest.mark.parametrize("concentrations", [1.0, [0.5, 4.0, 1.3], [6.0, 0.7, 2.0]], ids=str)
+def test_leaps_match_quadrature(concentrations, monkeypatch):
+    """Chance passes 4.5 errors about once in 1e4 runs. Leaps without their Jacobian must be caught."""
+    rng, prior = np.random.default_rng(0), pop.Dirichlet(concentrations)
+    data = pop.Likelihoods.from_table(pop.Likelihoods.from_gaussian(rng.normal(0.6, 0.4, 60), 0.4, BINS).table, BINS)
+    selection = pop.Selection(on_truth=[1.0, 0.6, 0.4], on_measurement=[0.8, 0.9, 1.0])
+    exact, right = pop.exact_posterior(data, prior, selection=selection), fit(data, prior, selection=selection)
+    assert right.details["thin"] <= 2
+
+    def without_jacobian(*arguments, fit_leaps=gibbs.fit_leaps):
+        leaps = fit_leaps(*arguments)
+        return leaps._replace(powers=leaps.powers - (leaps.centre > 0))
+
+    monkeypatch.setattr(gibbs, "fit_leaps", without_jacobian)
+    wrong = fit(data, prior, selection=selection, n_draws=4000)
+    errors = [largest_error(result.draws["fractions"], exact.mean, exact.std) for result in (right, wrong)]
+    assert errors[0] < 4.5 < errors[1]
+
+
 def test_a_stalled_run_fails_within_its_budget_and_says_why():
     data = pop.Likelihoods.from_table([[1.0, 1.0]], pop.Bins.linear(0, 1, 2), weights=[1e9])
     with pytest.warns(cb.CalibrantWarning):

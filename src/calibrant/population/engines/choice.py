@@ -9,6 +9,7 @@ time.
 import numpy as np
 
 from calibrant.population.engines import gibbs
+from calibrant.population.engines.leaps import can_leap
 from calibrant.population.model import Model
 from calibrant.population.priors.rates import RateForm
 from calibrant.population.priors.trees import TreeForm
@@ -31,6 +32,8 @@ def choose_engine(model: Model, n_draws: int) -> tuple[str, str]:
         if response.size <= _SMALL_RESPONSE and np.mean(response >= 1) >= _WELL_FILLED and _sweeps_needed(model) > 3:
             return "nuts", "the response is inferred, small and well filled, and it mixes the bins too much for Gibbs"
         return "gibbs", "the response is inferred, and every update is conjugate"
+    if can_leap(model):
+        return "gibbs", "the catalogue is small, and the bins are few enough to leap between whole populations"
     n_bins = model.bins.n_bins
     sweep = np.minimum(data.weights, 10 * n_bins).sum() + _GIBBS_PER_BIN * n_bins
     step = _HMC_PER_BIN * n_bins + _HMC_WARM_UP / n_draws

@@ -16,6 +16,7 @@ from calibrant.core.rng import stream
 from calibrant.core.threads import map_threads
 from calibrant.diagnostics.convergence.ess import autocorrelation_time
 from calibrant.population.engines.base import Run, Sampled, Settings
+from calibrant.population.engines.leaps import Leaps, can_leap, fit_leaps
 from calibrant.population.engines.sweep import Conjugate, State, Trace, run_sweeps
 from calibrant.population.lanes import WIDTH, aligned_zeros
 from calibrant.population.model import Model
@@ -31,6 +32,7 @@ _WORK_BUDGET = 1e11  # for a whole run, in visits to an entry of the table
 _LEAST_BUDGET = 16  # sweeps for each draw, however large the table
 _VISITS_PER_VARIATE = 50
 _WARMUP_DRAWS = 200
+_FIRST_SWEEPS = 80  # before any leap
 _WARMUP_TIMES = 10  # autocorrelation times that the last stretch of warm-up must span
 _LEAST_ESS_PER_CHAIN = 160
 _UNDERFLOW = 750.0
@@ -54,7 +56,7 @@ def sample(model: Model, run: Run) -> Sampled:
     ]
     most_thin = _affordable_thin(chains[0], settings)
     time, n_warmup = _warm_up(chains, settings, most_thin, run.n_jobs)
-    wanted = max(settings.draws_kept / 2, min(_LEAST_ESS_PER_CHAIN, 2 * settings.draws_kept))
+    wanted = max(settings.draws_kept / 3, min(_LEAST_ESS_PER_CHAIN, 2 * settings.draws_kept))
     thin = min(math.ceil(time * wanted / settings.draws_kept), most_thin)
     draws, diagnosis = run_chains(
         chains,
@@ -94,18 +96,17 @@ class GibbsChain:
         keeps_response: bool = True,
     ) -> None:
         self.model, self.conjugate, self.rng, self.keeps_response = model, conjugate, rng, keeps_response
+        self.leaps: Leaps | None = None
         self.tiles = NO_TILES if len(conjugate.dirichlet) else model.tiles
-        self.state = _state(
-            model, conjugate, _random_start(conjugate, model.data.n_objects, rng) if params is None else params
-        )
+        self.state = _state(model, conjugate, _random_start(model, conjugate, rng) if params is None else params)
 
     def advance(self, n_draws: int, thin: int) -> Batch:
-        """Take ``n_draws * thin`` sweeps and keep the last of every ``thin``."""
+        """Take ``n_draws * thin`` steps and keep the last of every ``thin``."""
         model, state, n_bins = self.model, self.state, len(self.state.fractions)
         has_masses, has_selection = model.has_rates or model.has_total, len(self.conjugate.beta) > 0
         sizes = (n_bins, n_bins * has_masses, n_bins * has_selection, state.response.size * self.keeps_response)
         trace = Trace(*(np.empty((n_draws, size)) for size in sizes))
-        run_sweeps(self.tiles, self.conjugate, state, thin, trace, self.rng)
+        run_sweeps(self.tiles, self.conjugate, self.leaps, state, thin, trace, self.rng)
         variables = {"fractions": trace.fractions}
         if model.has_rates:
             variables["rates"] = trace.masses
@@ -149,18 +150,19 @@ def _plain(values: Floats) -> Floats:
     return values if values.flags.carray and values.dtype == np.float64 else np.array(values, np.float64, order="C")
 
 
-def _random_start(conjugate: Conjugate, n_objects: float, rng: np.random.Generator) -> dict[str, Any]:
+def _random_start(model: Model, conjugate: Conjugate, rng: np.random.Generator) -> dict[str, Any]:
     """A population with mass in every bin, as the prior's own draws may not have, that expects about these objects."""
     fractions = rng.standard_exponential(len(conjugate.exposure))
     fractions /= fractions.sum()
-    start, detection = {"fractions": fractions}, conjugate.exposure
+    start: dict[str, Any] = {"fractions": fractions}
+    detection = conjugate.exposure
     if len(conjugate.beta):
-        start["selection"] = conjugate.beta[0] / conjugate.beta.sum(axis=0)
+        start["selection"] = model.detection.beta_mean
         detection = detection * start["selection"]
     if len(conjugate.dirichlet):
         start["response"] = conjugate.dirichlet / conjugate.dirichlet.sum(axis=0)
         detection = detection * start["response"][:-1].sum(axis=0)
-    total = max(n_objects, 1.0) / (detection @ fractions)
+    total = max(model.data.n_objects, 1.0) / (detection @ fractions)
     return start | {"total": total, "rates": total * fractions}
 
 
@@ -193,9 +195,22 @@ def _warm_up(chains: Sequence[GibbsChain], settings: Settings, most_thin: int, n
     fixed = settings.n_warmup
     thin, taken = max(1, (fixed or 0) // _WARMUP_DRAWS), 0
     n_draws = _WARMUP_DRAWS if fixed is None else fixed // thin
+    leaping = can_leap(chains[0].model) and n_draws >= _FIRST_SWEEPS
+
+    def stretch(n_draws: int) -> list[Batch]:
+        batches = map_threads(lambda chain: chain.advance(n_draws, thin), chains, n_jobs)
+        if leaping:
+            settled = np.concatenate([batch.variables["fractions"][n_draws // 5 :] for batch in batches])
+            leaps = fit_leaps(chains[0].model, settled)
+            for chain in chains:
+                chain.leaps = leaps
+        return batches
+
+    if leaping:
+        stretch(_FIRST_SWEEPS)
+        taken += _FIRST_SWEEPS * thin
     while True:
-        batches = map_threads(lambda chain: chain.advance(n_draws, thin), chains, n_jobs)  # noqa: B023
-        taken += n_draws * thin
+        batches, taken = stretch(n_draws), taken + n_draws * thin
         settled = np.stack([_watched(batch)[n_draws // 5 :] for batch in batches])
         time = thin * float(np.fmax.reduce(autocorrelation_time(settled), initial=1.0))
         if fixed is not None or _WARMUP_TIMES * time <= n_draws * thin or 2 * thin > most_thin:

@@ -13,10 +13,13 @@ import numpy as np
 from calibrant.core.arrays import Floats, Ints
 from calibrant.core.jit import kernel
 from calibrant.population.engines.labels import label_row, label_tiles
+from calibrant.population.engines.leaps import Leaps
+from calibrant.population.lanes import copy
 from calibrant.population.tiles import Tiles
 
 _LARGEST_POISSON_MEAN = 1e15
 _LEAST_DETECTED_SHARE = 1e-200
+_SWEEPS_AMONG_LEAPS = 0.15  # enough to reach what the proposal misses; a sweep costs about three leaps
 
 
 class Conjugate(NamedTuple):
@@ -59,16 +62,26 @@ class Trace(NamedTuple):
     response: Floats
 
 
-@kernel
-def run_sweeps(tiles: Tiles, model: Conjugate, state: State, thin: int, trace: Trace, rng: np.random.Generator) -> None:
-    """Fill the trace, with ``thin`` sweeps for each draw."""
+@kernel(allocates=False)
+def run_sweeps(
+    tiles: Tiles, model: Conjugate, leaps: Leaps | None, state: State, thin: int, trace: Trace, rng: np.random.Generator
+) -> None:
+    """Fill the trace, with ``thin`` steps for each draw. A step is a sweep or, at random, one of the ``leaps``."""
+    weight = math.nan
     for draw in range(len(trace.fractions)):
         for _ in range(thin):
+            if leaps is not None:  # noqa: SIM102 (numba prunes only a bare test for None)
+                if rng.random() > _SWEEPS_AMONG_LEAPS:
+                    weight = leaps.log_weight(tiles, state.fractions) if math.isnan(weight) else weight
+                    weight = leaps.leap(tiles, state.fractions, weight, state.nodes, rng)
+                    copy(state.fractions, state.masses)
+                    continue
             _sweep(tiles, model, state, rng)
+            weight = math.nan
         _record(trace, draw, state)
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, inline=True)
 def _record(trace: Trace, draw: int, state: State) -> None:
     n_bins = len(state.fractions)
     for k in range(n_bins):
