@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 from calibrant import population as pop
 from calibrant.population.model import Model
@@ -83,3 +83,27 @@ def test_the_stand_in_has_the_tables_gradient_and_curvature():
     assert np.count_nonzero(stand_in.rows.weights) <= 16
     assert abs(errors[2] - errors[0]) < 1e-4 * abs(above - below)
     assert abs(np.diff(errors, 2)[0]) < 1e-4 * abs(above - 2 * at + below)
+
+
+@pytest.mark.parametrize("on_truth", [None, lambda x: np.exp(-90 * x), lambda x: 1.0 * (x > 0.1)])
+def test_a_large_catalogue_in_bands_has_the_likelihood_of_its_whole_table(on_truth):
+    rng, bins = np.random.default_rng(0), pop.Bins.linear(0, 1, 100)
+    values = np.append(rng.uniform(0.05, 1.005, 20_000), [0.2, 0.5, 1.0])
+    errors = np.append(rng.uniform(0.002, 0.006, 20_000), [0.0, 0.0, 0.0])
+    data = pop.Likelihoods.from_gaussian(values, errors, bins)
+    model = Model(data, pop.Dirichlet(), on_truth and pop.Selection(on_truth=on_truth).on(bins))
+    fractions, chances = rng.dirichlet(np.ones(100)), model.detection.on_truth
+    expected = np.log(data.table @ (chances * fractions) / (chances @ fractions)).sum()
+    assert model.log_likelihood({"fractions": fractions}) == pytest.approx(expected, abs=1e-3)
+    assert model.tiles.values.size < 0.2 * data.table.size
+
+
+@pytest.mark.parametrize("name", ["walk", "process on a grid", "background"])
+def test_the_chart_and_its_centring_give_the_same_population(name):
+    space = Space.unconstrained(MODELS[name], np.random.default_rng(0))
+    form, end = space.model.form, space.layout.first_slope
+    positions = space.start + 0.3 * np.random.default_rng(1).standard_normal((5, len(space.start)))
+    points, basis = space.centring.to_prior(positions[:, :end]), np.hstack([form.fixed_basis, form.basis])
+    expected = special.softmax(form.mean + points[:, : basis.shape[1]] @ basis.T, axis=1)
+    np.testing.assert_allclose(space.variables(positions)["fractions"], expected)
+    np.testing.assert_allclose(space.centring.to_chart(points), positions[:, :end], atol=1e-8)

@@ -38,6 +38,13 @@ def test_a_product_of_rows_that_would_underflow_is_still_exact():
     assert tiles.log_likelihood(tiled, np.array([0.0, 1.0])) == -np.inf
 
 
+def test_weighted_rows_take_logarithms_to_the_last_digits():
+    tiled = tiles.tile_rows(np.ones((1, 1)), np.array([2.0]), np.zeros(1))
+    points = np.concatenate([np.geomspace(1e-320, 1e280, 2000), np.linspace(0.5, 2, 2000)])
+    np.testing.assert_allclose(tiles.log_likelihoods(tiled, points[:, None]), 2 * np.log(points), rtol=2e-15)
+    np.testing.assert_equal(tiles.log_likelihoods(tiled, np.array([[0.0], [np.nan]])), [-np.inf, np.nan])
+
+
 def test_narrow_rows_are_stored_as_a_band():
     values = banded_rows(np.random.default_rng(0), 6400, 200)
     assert tiles.tile_rows(values, np.ones(6400), np.zeros(6400)).values.size < 0.15 * values.size

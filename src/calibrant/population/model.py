@@ -19,12 +19,12 @@ from calibrant.core.arrays import Floats
 from calibrant.core.errors import InputError
 from calibrant.population.bins import Bins
 from calibrant.population.likelihoods import Block, Likelihoods
-from calibrant.population.measurements.base import RowError
+from calibrant.population.measurements.base import Band, RowError, scaled_rows
 from calibrant.population.priors.base import Form, Prior, softmax
 from calibrant.population.priors.rates import GammaRates, RateForm
 from calibrant.population.priors.trees import Dirichlet
 from calibrant.population.selection import Detection, Selection
-from calibrant.population.tiles import Tiles, join_tiles, log_likelihoods, tile_rows
+from calibrant.population.tiles import NEGLIGIBLE, Tiles, join_tiles, log_likelihoods, tile_rows
 
 SLOPE_SD = 3.0
 WITHIN = ("auto", "flat", "slopes")
@@ -105,15 +105,23 @@ class Model:
 
     def blocks(self) -> Iterator[Block]:
         """The rows L_i, which include a known selection on the truth."""
+        for start, values, log_scale in self.data.blocks(self.slopes):
+            yield Block(start, *self._selected(values, log_scale, slice(None)))
+
+    def _bands(self) -> Iterator[Band]:
+        """The same rows, in any order. With many bins most entries are negligible, and are never computed."""
         on_truth = self.detection.on_truth
-        for block in self.data.blocks(self.slopes):
-            if self.selection is None or np.all(on_truth == 1):
-                yield block
-            else:
-                values = block.values * on_truth
-                peaks = values.max(axis=1)
-                peaks[peaks == 0] = 1.0
-                yield Block(block.start, values / peaks[:, None], block.log_scale + np.log(peaks))
+        bands = self.data.measurements.bands(self.bins, self.slopes, NEGLIGIBLE * on_truth.min() / on_truth.max())
+        if bands is None:
+            for start, values, log_scale in self.blocks():
+                yield Band(np.arange(start, start + len(values)), slice(0, values.shape[1]), values, log_scale)
+        for rows, columns, values, log_scale in bands or ():
+            yield Band(rows, columns, *self._selected(values, log_scale, columns))
+
+    def _selected(self, values: Floats, log_scale: Floats, columns: slice) -> tuple[Floats, Floats]:
+        if self.selection is None or np.all(self.detection.on_truth == 1):
+            return values, log_scale
+        return scaled_rows(values * self.detection.on_truth[columns], log_scale)
 
     @property
     def tiles(self) -> Tiles:
@@ -128,17 +136,17 @@ class Model:
     @cached_property
     def _tiled(self) -> tuple[Tiles, float]:
         parts, log_scale, background, unexplained = [], 0.0, self.data.background, []
-        for start, values, scales in self.blocks():
-            rows = slice(start, start + len(values))
+        for rows, columns, values, scales in self._bands():
             weights = self.data.weights[rows]
             offsets = np.zeros(len(values)) if background is None else background[rows] * np.exp(-scales)
             if self.selection is not None:
-                unexplained += (start + np.flatnonzero((weights > 0) & (offsets == 0) & ~values.any(axis=1))).tolist()
+                unexplained += rows[(weights > 0) & (offsets == 0) & ~values.any(axis=1)].tolist()
             parts.append(tile_rows(values, weights, offsets))
+            parts[-1].spans[:, 1] += columns.start
             log_scale += float(weights[weights > 0] @ scales[weights > 0])
         if unexplained:
             advice = "Correct the selection, or remove such rows."
-            raise RowError("a likelihood only where the selection is zero", advice, unexplained, [])
+            raise RowError("a likelihood only where the selection is zero", advice, sorted(unexplained), [])
         return join_tiles(parts), log_scale
 
     def cell_fractions(self, params: Mapping[str, Any]) -> Floats:

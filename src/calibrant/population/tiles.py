@@ -48,7 +48,7 @@ def tile_rows(
     special = (weights != 1) | (offsets != 0)
     order = np.flatnonzero(weights)
     if not in_order and len(order) > WIDTH:
-        order = order[np.argsort((firsts + stops + special * 2**40)[order], kind="stable")]
+        order = order[_alike_together(firsts[order], stops[order], special[order])]
     n_tiles, starts = -(-len(order) // WIDTH), np.arange(0, len(order), WIDTH)
     spans = np.zeros((n_tiles, 3), dtype=np.int64)
     spans[:, 1] = np.minimum.reduceat(firsts[order], starts)
@@ -68,14 +68,17 @@ def tile_rows(
 
 
 def join_tiles(parts: Sequence[Tiles]) -> Tiles:
-    """All the rows of several tables."""
+    """All the rows of several tables, with the tiles in the order of their columns."""
     if len(parts) < 2:
         return parts[0] if parts else NO_TILES
-    values = lanes.aligned_zeros(sum(len(part.values) for part in parts), WIDTH, dtype=np.float32)
-    np.concatenate([part.values for part in parts], out=values)
-    joined = Tiles(values, *(np.concatenate(arrays) for arrays in list(zip(*parts, strict=True))[1:]))
-    joined.spans[:, 0] = np.cumsum(joined.spans[:, 2]) - joined.spans[:, 2]
-    return joined
+    spans, *by_tile = (np.concatenate(arrays) for arrays in list(zip(*parts, strict=True))[1:])
+    order = np.argsort(2 * spans[:, 1] + spans[:, 2], kind="stable")
+    spans[order, 0] = np.cumsum(spans[order, 2]) - spans[order, 2]
+    values, places = lanes.aligned_zeros(int(spans[:, 2].sum()), WIDTH, dtype=np.float32), iter(spans[:, 0].tolist())
+    for part in parts:
+        for (stored, _, width), place in zip(part.spans.tolist(), places, strict=False):
+            values[place : place + width] = part.values[stored : stored + width]
+    return Tiles(values, spans[order], *(array[order] for array in by_tile))
 
 
 NO_TILES = Tiles(
@@ -123,9 +126,7 @@ def log_likelihood(tiles: Tiles, x: Floats) -> float:
         for column in range(width):
             entries = lanes.load(tiles.values, stored + column)
             products = lanes.multiply_add(entries, lanes.spread(x[first + column]), products)
-        for lane in range(WIDTH):
-            if tiles.weights[tile, lane] > 0:
-                total += tiles.weights[tile, lane] * np.log(lanes.pick(products, lane))
+        total += lanes.dot(lanes.load(tiles.weights, tile), lanes.log(products))
     return total + n_shrunk * math.log(size) if n_shrunk else total
 
 
@@ -165,6 +166,17 @@ def multiply(tiles: Tiles, x: Floats, out: Floats) -> None:
                 lanes.load(tiles.values, stored + column), lanes.spread(used[column]), products
             )
         lanes.store(out, tile, products)
+
+
+def _alike_together(firsts: Ints, stops: Ints, special: Bools) -> Ints:
+    """An order that cuts the rows into slabs by their middles, and each slab into tiles by their widths."""
+    middles, widths = firsts + stops, stops - firsts
+    order = np.argsort(middles + special * 2**40, kind="stable")
+    tiles_in_a_slab = round(math.sqrt(len(order) / WIDTH * np.std(widths) / (np.std(middles) + 1)))
+    if tiles_in_a_slab < 2:
+        return order
+    slabs = np.arange(len(order)) // (tiles_in_a_slab * WIDTH)
+    return order[np.lexsort((widths[order], special[order], slabs))]
 
 
 def _extents(values: Floats, negligible: float) -> tuple[Ints, Ints, Floats]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +17,16 @@ MAX_ERRORS_OUTSIDE = 8.0
 MIN_LOG_SHARE_INSIDE = -35.0  # the same odds, for likelihoods of any shape
 
 _BLOCK_ENTRIES = 2**20
-_MIN_BLOCK_ROWS = 4096
+MIN_BLOCK_ROWS = 4096
+
+
+class Band(NamedTuple):
+    """Some rows, scaled as by ``Measurements.rows``, in the only columns where they matter."""
+
+    rows: Ints
+    columns: slice
+    values: Floats
+    log_scale: Floats
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,6 +42,10 @@ class Measurements:
         """The likelihoods averaged over each bin or cell, scaled to a largest entry of 1, and the log scales."""
         raise NotImplementedError
 
+    def bands(self, bins: Bins, cells: bool, negligible: float) -> Iterator[Band] | None:
+        """Every row once, without columns that are this far below its largest. None if they cannot be foreseen."""
+        return None
+
     def relative_errors(self, bins: Bins) -> Floats | None:
         """The errors in bin widths, a column for each width, if they are known apart from the measured values."""
         return None
@@ -45,7 +58,7 @@ class Measurements:
 
 def row_ranges(n_rows: int, n_columns: int) -> Iterator[tuple[int, int]]:
     """The start and stop of each block of rows."""
-    size = max(_MIN_BLOCK_ROWS, _BLOCK_ENTRIES // n_columns)
+    size = max(MIN_BLOCK_ROWS, _BLOCK_ENTRIES // n_columns)
     return ((start, min(start + size, n_rows)) for start in range(0, n_rows, size))
 
 

@@ -1,17 +1,19 @@
 """Values with Gaussian errors. Rows are computed when they are asked for, so no table is kept."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calibrant.core.arrays import Floats
+from calibrant.core.arrays import Floats, Ints
 from calibrant.core.errors import InputError, require_floats
 from calibrant.population.bins import Bins
 from calibrant.population.measurements.base import (
     MAX_ERRORS_OUTSIDE,
+    MIN_BLOCK_ROWS,
     MIN_LOG_SHARE_INSIDE,
+    Band,
     Measurements,
     checked_weights,
     refuse_far_outside,
@@ -49,6 +51,20 @@ class GaussianMeasurements(Measurements):
         else:
             mesh, log_scale = _correlated_rows(values, errors, self.correlations[start:stop], axes)
         return bins.in_column_order(mesh, cells), log_scale
+
+    def bands(self, bins: Bins, cells: bool, negligible: float) -> Iterator[Band] | None:
+        if bins.n_dims > 1 or len(self.values) <= MIN_BLOCK_ROWS:
+            return None
+        order, (edges,) = np.argsort(self.values[:, 0]), bins.column_axes(cells)
+        reach = np.sqrt(-2 * np.log(max(negligible, 1e-300)))  # in errors
+        return (self._band(rows, edges, reach) for rows in np.split(order, range(0, len(order), MIN_BLOCK_ROWS)[1:]))
+
+    def _band(self, rows: Ints, edges: Floats, reach: float) -> Band:
+        values, errors = self.values[rows], self.errors[rows]
+        nearest = values.clip(edges[0], edges[-1])
+        ends = np.min(nearest - reach * errors), np.max(nearest + reach * errors)
+        first, last = np.searchsorted(edges[1:-1], ends, side="right").tolist()
+        return Band(rows, slice(first, last + 1), *_independent_rows(values, errors, [edges[first : last + 2]]))
 
     def relative_errors(self, bins: Bins) -> Floats:
         """The errors over the bins' widths: a column for each dimension, and each factor of 2 among its widths."""

@@ -63,10 +63,13 @@ def group_rows(tiles: Tiles, x: Floats, exposure: Floats, n_groups: int, rng: np
         shapes, start = _shapes_of(tiles, x, np.sort(np.argpartition(waits, stop - first)[: stop - first])), 0
         for rows in _scores(tiles, x):
             here, start = slice(start, start + len(rows.values)), start + len(rows.values)
-            alike = _shapes(rows.values, x[rows.columns]) @ shapes[:, rows.columns].T
+            near = np.flatnonzero(shapes[:, rows.columns].any(axis=1))
+            if not len(near):
+                continue
+            alike = _shapes(rows.values, x[rows.columns]) @ shapes[near, rows.columns].T
             nearest = np.argmax(alike, axis=1)
             found = np.take_along_axis(alike, nearest[:, None], axis=1)[:, 0]
-            labels[here] = np.where(found > likeness[here], first + nearest, labels[here])
+            labels[here] = np.where(found > likeness[here], first + near[nearest], labels[here])
             likeness[here] = np.maximum(found, likeness[here])
     return Groups(labels, n_groups)
 
