@@ -112,7 +112,7 @@ def test_a_step_that_never_holds_a_sparse_bin_fails(monkeypatch):
 
     def softened_only(*arguments):
         space, tuning = tune(*arguments)
-        return space, tuning._replace(walls=tuning.walls._replace(tiny=0 * tuning.walls.tiny))
+        return space, tuning._replace(sparse=None)
 
     monkeypatch.setattr(warmup, "tune", softened_only)
     assert geweke(SMALL["sparse"], hmc_step(SMALL["sparse"])).verdict == "fail"

@@ -3,14 +3,19 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import calibrant as cb
 from benchmarks.catalogues import catalogue, measurements
 from calibrant import population as pop
+from calibrant.population import lanes
 from calibrant.population.engines import hmc
 from calibrant.population.engines.base import Run, Settings
+from calibrant.population.engines.hmc.sparse import Sparse, sparse_moves
 from calibrant.population.model import Model
+from calibrant.population.posterior.charts import LinearChart
 from calibrant.population.posterior.compression import exact_table
+from calibrant.population.tiles import NO_TILES
 from calibrant.report.progress import no_progress
 from calibrant.samplers.chains import run_chains
 from tests.samplers.densities import largest_error
@@ -78,6 +83,44 @@ def test_it_matches_gibbs_on_twenty_bins():
     right, wrong = (pop.infer(data, pop.Dirichlet(a), within="flat", rng=0) for a in (1.0, 1.5))
     assert (right.engine, right.details["compressed_rows"]) == ("hmc", 128)
     assert disagreement(right.draws["fractions"], gibbs) < 4.5 < disagreement(wrong.draws["fractions"], gibbs)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("prior", [pop.Dirichlet(0.4), pop.GammaRates(0.4, 0.02)], ids=repr)
+def test_trades_between_sloped_and_selected_bins_match_nuts(prior):
+    """A concentration of 0.5 in place of 0.4 must be caught."""
+    rng, bins = np.random.default_rng(0), pop.Bins.linear(0, 1, 20)
+    data = pop.Likelihoods.from_gaussian(rng.normal(rng.beta(9, 9, 600), 0.06), 0.06, bins)
+    selection = pop.Selection.from_injections(np.arange(20, 40), 40, acts_on="truth")
+    options = {"selection": selection, "within": "slopes", "n_draws": 2000, "rng": 0}
+    other = pop.Dirichlet(0.5) if isinstance(prior, pop.Dirichlet) else pop.GammaRates(0.5, 0.02)
+    nuts, right, wrong = (
+        pop.infer(data, chosen, engine=engine, **options)
+        for chosen, engine in ((prior, "nuts"), (prior, "hmc"), (other, "hmc"))
+    )
+    assert right.details["compressed_rows"]
+    roots = [fit.draws["fractions"] ** 0.25 for fit in (nuts, right, wrong)]  # they show how near the wall a bin lies
+    assert disagreement(roots[0], roots[1]) < 4.5 < disagreement(roots[0], roots[2])
+
+
+def test_held_bins_leave_the_conditional_covariance():
+    rng, is_held = np.random.default_rng(0), np.arange(70) % 3 == 1
+    covariance = np.cov(rng.normal(size=(70, 200)))
+    padded, ones = lanes.padded(covariance), np.ones(70)
+    moves = sparse_moves(Sparse(ones, np.empty((0, 3), np.int64), 0), padded, exact_table(NO_TILES, 70))
+    assert moves.hold(LinearChart(ones, -0.5 * ones, ones, ones, 0.0), np.where(is_held, 0.0, 1e15), padded, rng)
+    expected, free = np.zeros((70, 70)), np.ix_(~is_held, ~is_held)
+    expected[free] = np.linalg.inv(np.linalg.inv(covariance)[free])
+    np.testing.assert_allclose(moves.held_covariance[:, :70], expected, atol=1e-12)
+    assert not moves.held_covariance[is_held].any()
+
+
+def test_a_gaussian_process_with_strong_data_needs_few_leaps():
+    rng, bins = np.random.default_rng(0), pop.Bins.linear(0, 1, 40)
+    counts = rng.multinomial(10**6, np.diff(stats.beta(3, 5).cdf(bins.edges)))
+    fit = pop.infer(pop.Likelihoods.from_table(np.eye(40), bins, counts), pop.LogisticGaussianProcess(), rng=0)
+    assert fit.diagnosis.passed
+    assert fit.draws.sample_stats["n_steps"].mean() < 100
 
 
 @pytest.mark.peers

@@ -95,6 +95,19 @@ class Posterior(NamedTuple):
         self.chart.pull_back(position, self.chart_work, self.work[MASSES], self.work[MASS_SLOPES], gradient)
 
     @kernel(allocates=False)
+    def fill_unit_effects(self, position: Floats, x: Floats, detections: Floats) -> None:
+        """With a ``LinearChart``, the x and each bin's expected detections when every mass's coordinate is 1."""
+        layout, work = self.layout, self.work
+        lanes.copy(self.chart.units, work[MASSES])  # type: ignore[union-attr]
+        spread_masses(layout, position, work)
+        lanes.copy(work[X], x)
+        n_dims, n_cells = layout.cell_offsets.shape
+        for k in range(layout.n_bins):
+            detections[k] = 1e-100  # never zero, so that one may divide by it
+            for j in range(k * n_cells, (k + 1) * n_cells):
+                detections[k] += work[EXPOSURE, j] * work[CELLS if n_dims else MASSES, j]
+
+    @kernel(allocates=False)
     def log_prior(self, position: Floats) -> float:
         """Everything but the table's part, after a forward pass at this position."""
         own = self.chart.log_prior(position, self.chart_work, self.work[MASSES])

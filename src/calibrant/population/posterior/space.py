@@ -178,9 +178,9 @@ def _expected_exposure(model: Model) -> tuple[Floats, Floats]:
     exposure, per_mass = model.exposure, np.full(len(model.exposure), 1 / model.n_cells)
     if model.data.response_concentration is not None and model.data.efficiency is not None:
         exposure = exposure * model.data.efficiency
-    if (beta := model.detection.beta) is None:
+    if model.detection.beta is None:
         return exposure, per_mass
-    selection = np.repeat(beta[0] / beta.sum(axis=0), model.n_cells)
+    selection = np.repeat(model.detection.beta_mean, model.n_cells)
     return (exposure, per_mass * selection) if model.detection.beta_on_truth else (exposure * selection, per_mass)
 
 

@@ -12,7 +12,7 @@ MAX_RETRIES = 3
 # By default a costly model keeps fewer draws, though never fewer than its checks need.
 _FEWEST_DRAWS = 250
 _WORK_FOR_MORE_DRAWS = 2e10
-_LEAST_EXTENSION = 2
+_LEAST_EXTENSION = 4
 
 
 def refusal(model: Model) -> str | None:

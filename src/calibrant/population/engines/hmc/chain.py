@@ -6,13 +6,15 @@ import numpy as np
 
 from calibrant.core.arrays import Floats
 from calibrant.population import lanes
-from calibrant.population.engines.hmc.step import MAX_STEPS, MAX_TRADES, N_VECTORS, STATS, Tuning, take_steps
+from calibrant.population.engines.hmc.sparse import sparse_moves
+from calibrant.population.engines.hmc.step import MAX_STEPS, N_VECTORS, STATS, Tuning, take_steps
 from calibrant.population.posterior.charts import LogisticChart
 from calibrant.population.posterior.density import Table
 from calibrant.population.posterior.space import Space
 from calibrant.samplers.chains import Batch
 
 WORK_BUDGET = 3e11  # for a run without n_draws, and a fifth as much for its warm-up
+_TRADE_WORK = 5000
 _FIXED_WORK = 3000  # a force's cost beyond its matrices
 
 
@@ -35,13 +37,13 @@ class HmcChain:
 
     def step(self, n_draws: int, thin: int = 1, gain: float = 0.0) -> Floats:
         """A row for each kept step: the position, then its ``STATS``. A positive ``gain`` adapts the step size."""
-        size, shape, posterior = len(self.position), self.tuning.covariance.shape, self.space.posterior(self.moving)
-        vectors = lanes.aligned_zeros(N_VECTORS, shape[1])
-        held = lanes.aligned_zeros(size if self.tuning.walls.tiny.any() else 0, shape[1])
+        size, tuning, posterior = len(self.position), self.tuning, self.space.posterior(self.moving)
+        vectors = lanes.aligned_zeros(N_VECTORS, tuning.covariance.shape[1])
+        sparse = tuning.sparse and sparse_moves(tuning.sparse, tuning.covariance, self.moving)
 
         def run(judge: Table, position: Floats, n_rows: int, steps: int) -> Floats:
-            rows, tables = np.empty((n_rows, size + len(STATS))), (posterior, judge, self.tuning)
-            self.step_size = take_steps(*tables, position, self.step_size, gain, steps, self.rng, vectors, held, rows)
+            rows, tables = np.empty((n_rows, size + len(STATS))), (posterior, judge, tuning)
+            self.step_size = take_steps(*tables, position, self.step_size, gain, steps, self.rng, vectors, sparse, rows)
             return rows
 
         def gap(position: Floats) -> float:
@@ -66,8 +68,9 @@ class HmcChain:
         force = 2 * moving.rows.values.size + moving.curvature.values.size + tuning.covariance.size + _FIXED_WORK
         force += 2 * chart.basis.size if isinstance(chart, LogisticChart) else 0
         to_move, n_passes = force * min(tuning.duration / self.step_size + 1, MAX_STEPS), 1
-        if n_sparse := np.count_nonzero(tuning.walls.tiny):
-            to_move += n_sparse * tuning.covariance.size / 4 + min(len(tuning.walls.traders), MAX_TRADES) * force
+        if tuning.sparse is not None:
+            to_move += np.count_nonzero(tuning.sparse.tiny) * tuning.covariance.size / 4
+            to_move += tuning.sparse.n_trades * _TRADE_WORK
             n_passes += 2 * (self.stride == 1)
         return float(self.stride * to_move), float(n_passes * self.judge.rows.values.size)
 

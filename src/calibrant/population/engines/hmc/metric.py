@@ -5,13 +5,14 @@ walls and long tails do, so those two are read from the spread of the draws.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from calibrant.core.arrays import Floats
 from calibrant.population import lanes
+from calibrant.population.engines.hmc.sparse import Sparse
 from calibrant.population.engines.hmc.step import Tuning
-from calibrant.population.engines.hmc.walls import NO_WALLS, Walls
 from calibrant.population.posterior.charts import LinearChart
 from calibrant.population.posterior.density import Table, add_curvature
 from calibrant.population.posterior.space import Space
@@ -21,23 +22,23 @@ DURATION = 1.9  # a little over a quarter of an orbit, so that successive draws 
 _WALL_STIFFNESS = 3.0  # over the squared reach of a mass
 _SOFTENING = 0.3  # of the scale of a sparse bin's tail
 _TINY = 0.7  # of the distance that a sparse bin can move alone
+_TRADES = 3  # in one move, for each trader
 _LEAST_STIFFNESS = 0.02  # of a coordinate whose prior has a scale near 1
 
 
 def tune(space: Space, table: Table, draws: Floats, target_acceptance: float) -> tuple[Space, Tuning]:
     """The tuning for ``(draw, coordinate)`` positions, and the space with its prior softened to match."""
-    chart, size, walls = space.chart, draws.shape[1], NO_WALLS
+    chart, size, gravity, sparse = space.chart, draws.shape[1], np.empty(0), None
     if isinstance(chart, LinearChart):
         # The softened part of a sparse prior curves the wrong way, and its effect shows in the spread instead.
         convex = replace(space, chart=chart._replace(exponents=chart.exponents.clip(0)))
         precision, forces = _mean_curvature(convex, table, draws)
         n_bins = len(chart.units)
-        detections = chart.units * space.layout.exposure.reshape(n_bins, -1).mean(axis=1)
-        walls, reach = _walls(
-            chart.exponents, draws[:, :n_bins], precision[:n_bins, :n_bins], forces[:n_bins], detections
+        gravity, softening, reach, sparse = _walls(
+            chart.exponents, draws[:, :n_bins], precision[:n_bins, :n_bins], forces[:n_bins]
         )
         precision[np.diag_indices(n_bins)] += _WALL_STIFFNESS / reach**2
-        space = replace(space, chart=chart._replace(softening=walls.softening))
+        space = replace(space, chart=chart._replace(softening=softening))
     else:
         precision = _mean_curvature(space, table, draws)[0]
 
@@ -53,7 +54,7 @@ def tune(space: Space, table: Table, draws: Floats, target_acceptance: float) ->
         root, widest = (directions / np.sqrt(widths)).T @ root, float(widths[-1])
     inverse = np.linalg.inv(root)
     matrices = lanes.padded(root), lanes.padded(inverse @ inverse.T)
-    return space, Tuning(*matrices, DURATION * np.sqrt(widest), target_acceptance, walls)
+    return space, Tuning(*matrices, DURATION * np.sqrt(widest), target_acceptance, gravity, sparse)
 
 
 def _mean_curvature(space: Space, table: Table, draws: Floats) -> tuple[Floats, Floats]:
@@ -71,17 +72,21 @@ def _least_stiffness(space: Space, directions: Floats) -> Floats:
     return np.asarray(np.maximum(_LEAST_STIFFNESS * (free**2).sum(axis=0), 1e-12))
 
 
-def _walls(
-    exponents: Floats, masses: Floats, precision: Floats, forces: Floats, detections: Floats
-) -> tuple[Walls, Floats]:
-    """The settings at the walls, and how far each mass reaches from its own."""
+class _Walls(NamedTuple):
+    gravity: Floats
+    softening: Floats
+    reach: Floats  # of each mass, from its wall
+    sparse: Sparse | None
+
+
+def _walls(exponents: Floats, masses: Floats, precision: Floats, forces: Floats) -> _Walls:
     stiffness = np.abs(np.diag(precision)).clip(1e-12)
     leeway = 1 / np.sqrt(stiffness + forces**2)  # how far a mass can move alone
     mean, sparse = masses.mean(axis=0).clip(1e-100), exponents < 0
     tail = masses.var(axis=0) / mean  # the scale of a Gamma's tail, whatever its shape
     gravity = np.where(mean < 3 * tail, np.minimum(forces, 0.0), 0.0)
     if not sparse.any():
-        return Walls(exponents, gravity, 0.1 * mean, 0 * mean, detections, NO_WALLS.traders), mean + tail
+        return _Walls(gravity, 0.1 * mean, mean + tail, None)
     # A sparse bin may have spent all these draws at the wall, so its leeway is a floor.
     tail = np.where(sparse, np.maximum(tail, np.minimum(leeway, 3.0)), tail)
     near_wall = sparse & (mean < 20 * tail)
@@ -93,6 +98,4 @@ def _walls(
     bins = np.flatnonzero(near_wall & (len(mean) > 1))
     rivals = np.argsort(-overlap[bins], axis=1)[:, [0, int(len(mean) > 2)]]
     softening = np.where(sparse, _SOFTENING * tail, 0.1 * mean)
-    return Walls(
-        exponents, gravity, softening, tiny, detections.clip(1e-100), np.column_stack([bins, rivals])
-    ), mean + tail
+    return _Walls(gravity, softening, mean + tail, Sparse(tiny, np.column_stack([bins, rivals]), _TRADES * len(bins)))

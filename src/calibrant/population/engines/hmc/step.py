@@ -13,14 +13,15 @@ import numpy as np
 from calibrant.core.arrays import Floats
 from calibrant.core.jit import kernel
 from calibrant.population import lanes
-from calibrant.population.engines.hmc.walls import Walls, hold, redraw_tiny, trade
+from calibrant.population.engines.hmc.sparse import Sparse, SparseMoves
 from calibrant.population.posterior.density import Posterior, Table
 
 MAX_STEPS = 1000
-MAX_TRADES = 32
 DIVERGENCE = 1000.0  # an error in the energy, as in Stan
 STATS = ("acceptance_rate", "diverging", "energy", "n_steps")
 _MAX_BOUNCES = 10_000
+_SHORT_STEP = 0.25
+_AIM_PER_LOG_STEP = 0.2
 _PROPOSAL, _MOMENTUM, _VELOCITY, _FORCE, _PUSH, _KEPT_FORCE, _GRAVITY, _FALL, N_VECTORS = range(9)
 
 
@@ -31,7 +32,8 @@ class Tuning(NamedTuple):
     covariance: Floats  # padded; a momentum times this is a velocity
     duration: float
     target_acceptance: float
-    walls: Walls
+    gravity: Floats  # the usual force at the wall of each mass; these come first in a position
+    sparse: Sparse | None
 
 
 @kernel(allocates=False)
@@ -45,27 +47,29 @@ def take_steps(
     thin: int,
     rng: np.random.Generator,
     vectors: Floats,
-    held_covariance: Floats,
+    sparse: SparseMoves | None,
     kept: Floats,
 ) -> float:
     """Fill each row of ``kept`` with a position and its ``STATS``, ``thin`` steps apart.
 
     Trajectories follow ``moving``, and ``judge`` accepts them. With a positive ``gain`` the step size adapts, and
-    its new value is returned.
+    its new value is returned. Without ``sparse``, none of its moves is compiled.
     """
-    size, walls, is_sparse = len(position), tuning.walls, len(held_covariance) > 0
+    size = len(position)
     proposal, momentum, velocity = vectors[_PROPOSAL], vectors[_MOMENTUM], vectors[_VELOCITY]
     density, force_is_kept = moving.value(judge, position), False
     for draw in range(len(kept)):
         acceptance, diverging, energy, n_steps = 0.0, False, 0.0, 0
         for steps_left in range(thin, -1, -1):
             # Moves at the walls come first and last, so that the whole series is reversible.
-            if is_sparse:
-                density, force_is_kept = _move_at_walls(moving, judge, walls, position, density, proposal, rng), False
+            if sparse is not None:
+                density, force_is_kept = sparse.move_at_walls(moving, judge, position, density, rng), False
             if steps_left == 0:
                 break
-            is_held = is_sparse and hold(walls, position, rng, tuning.covariance, held_covariance)
-            covariance = held_covariance if is_held else tuning.covariance
+            covariance = tuning.covariance
+            if sparse is not None:  # noqa: SIM102 (numba prunes only a bare test for None)
+                if sparse.hold(moving.chart, position, covariance, rng):  # type: ignore[arg-type]
+                    covariance = sparse.held_covariance
             for j in range(size):
                 velocity[j], proposal[j] = rng.standard_normal(), position[j]
             lanes.times_matrix(velocity, tuning.root, momentum)
@@ -77,7 +81,7 @@ def take_steps(
             usual = step_size * (0.3 if rng.random() < 0.03 else 1.0)
             n_leaps = max(1, int(min(duration / usual + rng.random(), MAX_STEPS)))
             step = min(duration / n_leaps, 1.3 * usual)
-            arrived = _leapfrog(moving, covariance, walls, step, n_leaps, force_is_kept, vectors)
+            arrived = _leapfrog(moving, covariance, tuning.gravity, step, n_leaps, force_is_kept, vectors)
             proposed = moving.value(judge, proposal) if arrived else -math.inf
             error = 0.5 * _dot(momentum, velocity, size) - proposed - energy
 
@@ -85,62 +89,51 @@ def take_steps(
             acceptance, n_steps, force_is_kept = acceptance + chance / thin, n_steps + n_leaps, True
             diverging |= not error < DIVERGENCE
             if rng.random() < chance:
-                _copy(proposal, position)
-                _copy(vectors[_FORCE], vectors[_KEPT_FORCE])
+                lanes.copy(proposal, position)
+                lanes.copy(vectors[_FORCE], vectors[_KEPT_FORCE])
                 density, energy = proposed, energy + error
             if gain:
-                change = gain / math.sqrt(1 + draw) * (chance - tuning.target_acceptance)
-                step_size = min(step_size * math.exp(change), 1.5)
-        _copy(position, kept[draw, :size])
+                step_size = _adapted(tuning, step_size, chance, gain / math.sqrt(1 + draw))
+        lanes.copy(position, kept[draw, :size])
         kept[draw, size], kept[draw, size + 1] = acceptance, diverging
         kept[draw, size + 2], kept[draw, size + 3] = energy, n_steps
     return step_size
 
 
 @kernel(allocates=False)
-def _move_at_walls(
-    moving: Posterior,
-    judge: Table,
-    walls: Walls,
-    position: Floats,
-    density: float,
-    proposal: Floats,
-    rng: np.random.Generator,
-) -> float:
-    """Make both moves of a sparse prior, in random order, and return the density where they end."""
-    trading_turn = int(2 * rng.random()) if len(walls.traders) else -1
-    for turn in range(2 if len(walls.traders) else 1):
-        _copy(position, proposal)
-        if turn == trading_turn:
-            foreseen = trade(moving, walls, min(len(walls.traders), MAX_TRADES), proposal, rng)
-        else:
-            foreseen = redraw_tiny(walls, proposal, rng)
-        proposed = math.nan if math.isnan(foreseen) else moving.value(judge, proposal)
-        if -rng.standard_exponential() < proposed - density - foreseen:
-            _copy(proposal, position)
-            density = proposed
-    return density
+def _adapted(tuning: Tuning, step_size: float, chance: float, gain: float) -> float:
+    """Softened walls cost proposals at any step size, so with walls a shrinking step lowers the aim."""
+    target = tuning.target_acceptance
+    if len(tuning.gravity) and step_size < _SHORT_STEP:
+        target -= _AIM_PER_LOG_STEP * math.log(_SHORT_STEP / step_size)
+    return min(step_size * math.exp(gain * (chance - target)), 1.5)
 
 
 @kernel(allocates=False, fast=True)
 def _leapfrog(
-    moving: Posterior, covariance: Floats, walls: Walls, step: float, n_leaps: int, force_is_kept: bool, vectors: Floats
+    moving: Posterior,
+    covariance: Floats,
+    gravity: Floats,
+    step: float,
+    n_leaps: int,
+    force_is_kept: bool,
+    vectors: Floats,
 ) -> bool:
     """Move the proposal, its momentum and its velocity. False if the trajectory had to be abandoned."""
     size, force, push = len(covariance), vectors[_FORCE], vectors[_PUSH]
-    _copy(walls.gravity, vectors[_GRAVITY])
+    lanes.copy(gravity, vectors[_GRAVITY])
     lanes.times_matrix(vectors[_GRAVITY], covariance, vectors[_FALL])
     # Against an exponential wall the true force would fling the proposal away. This much turns it round.
     strongest = 2 * math.sqrt(size) + 4 / step
     for leap in range(n_leaps + 1):
         if leap == 0 and force_is_kept:
-            _copy(vectors[_KEPT_FORCE], force)
+            lanes.copy(vectors[_KEPT_FORCE], force)
         else:
             moving.fill_gradient(vectors[_PROPOSAL], force)
-            for k in range(len(walls.gravity)):
-                force[k] -= walls.gravity[k]
+            for k in range(len(gravity)):
+                force[k] -= gravity[k]
             if leap == 0:
-                _copy(force, vectors[_KEPT_FORCE])
+                lanes.copy(force, vectors[_KEPT_FORCE])
         lanes.times_matrix(force, covariance, push)
         squared, kick = _dot(force, push, size), step / 2 if leap == 0 or leap == n_leaps else step
         if not squared < math.inf:
@@ -150,7 +143,7 @@ def _leapfrog(
         for j in range(size):
             vectors[_MOMENTUM, j] += kick * force[j]
             vectors[_VELOCITY, j] += kick * push[j]
-        if leap < n_leaps and not _fly(covariance, len(walls.gravity), step, vectors):
+        if leap < n_leaps and not _fly(covariance, len(gravity), step, vectors):
             return False
     return True
 
@@ -196,9 +189,3 @@ def _dot(left: Floats, right: Floats, size: int) -> float:
     for j in range(size):
         total += left[j] * right[j]
     return total
-
-
-@kernel(allocates=False)
-def _copy(source: Floats, target: Floats) -> None:
-    for j in range(min(len(source), len(target))):
-        target[j] = source[j]

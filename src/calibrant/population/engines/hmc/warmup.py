@@ -24,6 +24,7 @@ TOLERATED_ERROR = 0.3
 _N_ERRORS = 16
 _MOST_ROWS = 4096  # beyond this, a stand-in gets no more
 _FLOOR = 0.1  # in the masses a lone object's force is 1 / x, so it stops growing at a tenth of the usual x
+_FEW_BINS = 30
 _LONG_PASS = 100_000  # entries
 _VERY_LONG_PASS = 1_000_000
 _GOOD_AUTOCORRELATION_TIME = 3.0
@@ -130,7 +131,9 @@ class _Tuner:
     def _compress(self, n_groups: int | None = None) -> None:
         if n_groups is not None:
             self.groups = group_rows(self.model.tiles, self.x, self.model.exposure, n_groups, self.rng)
-        self.stand_in = compress(self.model.tiles, self.groups, self.x, _FLOOR * moves_in_masses(self.model))
+        # Each lone object that sinks below the floor costs energy, and more bins hold more of them.
+        floor = _FLOOR * min(1.0, (_FEW_BINS / self.model.bins.n_bins) ** 0.6) * moves_in_masses(self.model)
+        self.stand_in = compress(self.model.tiles, self.groups, self.x, floor)
 
     def _settled(self) -> Floats:
         return self.draws[:, self.draws.shape[1] // 4 :].reshape(-1, self.draws.shape[2])
