@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calibrant.core.arrays import Floats
+from calibrant.core.arrays import Floats, Ints
 from calibrant.core.errors import InputError, counted
 from calibrant.core.findings import Finding
 from calibrant.population import input_checks
@@ -280,7 +280,11 @@ class Likelihoods:
         ]
         totals = np.bincount(first_of, self.weights)
         rows = np.flatnonzero(totals)
-        return replace(self, measurements=self.measurements.take(rows), weights=totals[rows].astype(np.float64))
+        return replace(self.take(rows), weights=totals[rows].astype(np.float64))
+
+    def take(self, rows: Ints) -> Self:
+        """Only the objects in these rows."""
+        return replace(self, measurements=self.measurements.take(rows), weights=self.weights[rows])
 
     @property
     def n_rows(self) -> int:

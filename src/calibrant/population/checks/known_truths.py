@@ -13,14 +13,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from calibrant.calibration.effects import estimate_effect
-from calibrant.core.arrays import Bools, Floats, Ints
+from calibrant.core.arrays import Floats, Ints
 from calibrant.core.errors import InputError, counted, require_floats, suggestion
 from calibrant.core.findings import Finding
 from calibrant.diagnostics.ranks import rank_counts, rank_coverage
 from calibrant.diagnostics.uniformity import combined_pvalues, require_alpha, uniformity_pvalues
 from calibrant.population.bins import Bins
+from calibrant.population.likelihoods import Likelihoods
 from calibrant.population.measurements.gaussian import GaussianMeasurements
 from calibrant.population.model import Model
+from calibrant.population.results.objects import column_posteriors
 from calibrant.report.document import Document, Judged, Picture, Table
 
 if TYPE_CHECKING:
@@ -89,24 +91,31 @@ def check_likelihoods(
     known = np.isfinite(points).all(axis=1) & (model.data.weights > 0)
     if not known.any():
         raise InputError("No true value is known: all are NaN, or belong to rows of weight 0.")
-    posteriors, points = _posteriors(model, params, known), points[known]
-    if bins.n_dims:
-        boxes = bins.column_boxes(model.data.resolves_cells)
-        below = (_shares_below(model, known, axis, points[:, axis], boxes, rng) for axis in range(bins.n_dims))
-        levels = np.column_stack([(posteriors * share).sum(axis=1) for share in below])
-        names = ("value",) if bins.n_dims == 1 else tuple(f"axis {axis}" for axis in range(bins.n_dims))
-    else:
-        own = np.take_along_axis(posteriors, points.astype(np.int64), axis=1)
-        likelier, tied = ((posteriors * which).sum(axis=1) for which in (posteriors > own, posteriors == own))
-        levels, names = (likelier + rng.random(len(own)) * tied)[:, None], ("category",)
-    ranks = np.minimum(levels * (TOP_RANK + 1), TOP_RANK).astype(np.int64)
+    data, points = model.data.take(np.flatnonzero(known)), points[known]
+    # On cells if the likelihoods resolve them, whatever the fit did, since a bin may be far wider than an error.
+    fine = replace(model, data=data, slopes=data.resolves_cells)
+    if fine.slopes and not model.slopes:
+        params = {**params, "slopes": bins.squeezed(np.zeros((*params["fractions"].shape, bins.n_dims)))}
+    chances, levels = rng.random((max(bins.n_dims, 1), len(points))).T, []
+    for place, joint in column_posteriors(fine, params):
+        posteriors = joint / joint.sum(axis=1, keepdims=True)
+        levels.append(_levels(data.take(np.arange(place.start, place.stop)), posteriors, points[place], chances[place]))
+    names = {0: ("category",), 1: ("value",)}.get(bins.n_dims, tuple(f"axis {axis}" for axis in range(bins.n_dims)))
+    ranks = np.minimum(np.concatenate(levels) * (TOP_RANK + 1), TOP_RANK).astype(np.int64)
     check = LikelihoodCheck(ranks, names, combined_pvalues(uniformity_pvalues(ranks, TOP_RANK)), alpha, ())
     return replace(check, findings=tuple(_findings(check)))
 
 
-def _shares_below(
-    model: Model, known: Bools, axis: int, truths: Floats, boxes: tuple[Floats, Floats], rng: np.random.Generator
-) -> Floats:
+def _levels(data: Likelihoods, posteriors: Floats, truths: Floats, chances: Floats) -> Floats:
+    """How much of each posterior lies below its truth, ``(object, axis)``. Uniform ``chances`` break ties."""
+    if data.bins.n_dims:
+        below = (_shares_below(data, axis, truths[:, axis], chances[:, axis]) for axis in range(data.bins.n_dims))
+        return np.column_stack([(posteriors * share).sum(axis=1) for share in below])
+    own = np.take_along_axis(posteriors, truths.astype(np.int64), axis=1)
+    return np.asarray((posteriors * ((posteriors > own) + chances * (posteriors == own))).sum(axis=1, keepdims=True))
+
+
+def _shares_below(data: Likelihoods, axis: int, truths: Floats, shares: Floats) -> Floats:
     """The share of each object's posterior in each column that lies below its truth, ``(object, column)``.
 
     In the truth's own column a random share keeps the ranks uniform, whatever the likelihood does inside it.
@@ -114,28 +123,16 @@ def _shares_below(
     """
     from scipy.special import ndtr
 
-    lows, sides, measured = boxes[0][:, axis], boxes[1][:, axis], model.data.measurements
-    places, shares = (truths[:, None] - lows) / sides, rng.random(len(truths))
+    lows, sides = (part[:, axis] for part in data.bins.column_boxes(data.resolves_cells))
+    places, measured = (truths[:, None] - lows) / sides, data.measurements
     inside = (places >= 0) & (places < 1)
     if isinstance(measured, GaussianMeasurements) and measured.correlations is None:
-        own, values, errors = inside.argmax(axis=1), measured.values[known, axis], measured.errors[known, axis]
+        own, values, errors = inside.argmax(axis=1), measured.values[:, axis], measured.errors[:, axis]
         with np.errstate(divide="ignore", invalid="ignore"):
             low, true, high = ndtr((np.array([lows[own], truths, lows[own] + sides[own]]) - values) / errors)
             exact = (true - low) / (high - low)
         shares = np.where(np.isfinite(exact), exact, shares)
     return np.where(inside, shares[:, None], places >= 1)
-
-
-def _posteriors(model: Model, params: Mapping[str, Any], known: Bools) -> Floats:
-    """On cells if the likelihoods resolve them, whatever the fit did, since a bin may be far wider than an error."""
-    fine = replace(model, slopes=model.data.resolves_cells)
-    if fine.slopes and not model.slopes:
-        flat = np.zeros((*params["fractions"].shape, model.bins.n_dims))
-        params = {**params, "slopes": model.bins.squeezed(flat)}
-    x = fine.intensity(params).x
-    rows = np.concatenate([values[known[start : start + len(values)]] for start, values, _ in fine.blocks()])
-    joint = rows * ((1 / (rows @ x.T).clip(1e-300)) @ x)
-    return np.asarray(joint / joint.sum(axis=1, keepdims=True))
 
 
 def _findings(check: LikelihoodCheck) -> list[Finding]:

@@ -74,9 +74,15 @@ class _Rows(NamedTuple):
 def object_posteriors(model: Model, params: Mapping[str, Any]) -> Floats:
     """``(row, bin)``. With a background, what a row lacks of 1 is its chance to be background."""
     result = _per_bin_room(model)
-    for rows in _rows(model, model.intensity(params)):
-        result[rows.place] = _per_bin(model, rows.joint(1 / (len(rows.x) * rows.means())))
+    for place, posteriors in column_posteriors(model, params):
+        result[place] = _per_bin(model, posteriors)
     return result
+
+
+def column_posteriors(model: Model, params: Mapping[str, Any]) -> Iterator[tuple[slice, Floats]]:
+    """The same on each column, for a few rows at a time."""
+    for rows in _rows(model, model.intensity(params)):
+        yield rows.place, rows.joint(1 / (len(rows.x) * rows.means()))
 
 
 def predict(model: Model, params: Mapping[str, Any], data: Likelihoods) -> Prediction:
