@@ -20,13 +20,14 @@ from calibrant.population.bins import Bins, require_bins
 from calibrant.population.engines.base import Settings
 from calibrant.population.engines.gibbs import MAX_KEPT_RESPONSE
 from calibrant.population.infer import ENGINES, choose_shape, fit_model
+from calibrant.population.instruments import TableInstrument
 from calibrant.population.likelihoods import Likelihoods
 from calibrant.population.measurements.counts import CountMeasurements
 from calibrant.population.measurements.joined import JoinedMeasurements
 from calibrant.population.model import WITHIN, Model, checked_model
 from calibrant.population.priors.base import Prior
 from calibrant.population.selection import Selection
-from calibrant.population.simulation import NoSimulatorError, Simulator, TableInstrument, simulator_for
+from calibrant.population.simulation import NoSimulatorError, Simulator, simulator_for
 
 if TYPE_CHECKING:
     from calibrant.calibration.result import SBCResult

@@ -90,6 +90,7 @@ def _advance_all(chains: Sequence[Chain], n_draws: int, thin: int, n_jobs: int, 
 
 
 def _every_other(draws: Draws) -> Draws:
+    """This cannot drop a divergence, because a run that has one is never extended."""
     kept = slice(1 + draws.n_draws % 2, None, 2)
     groups = (draws.variables, draws.sample_stats)
     return Draws(*({name: values[:, kept] for name, values in group.items()} for group in groups))

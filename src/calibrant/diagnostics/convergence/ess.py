@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from calibrant.core.arrays import Floats
-from calibrant.core.errors import InputError
+from calibrant.core.errors import require_share
 from calibrant.core.jit import kernel
 from calibrant.diagnostics.convergence.blocks import Block, Spread, per_scalar, require_chains, split, spread_of
 
@@ -50,7 +50,7 @@ def ess_sd(draws: ArrayLike) -> Floats:
 
 def ess_quantile(draws: ArrayLike, probability: float) -> Floats:
     """The effective sample size of a quantile of ``(chain, draw, ...)``; a probability of 0.5 is the median."""
-    require_probability(probability)
+    require_share("probability", probability)
     return per_scalar(lambda block: quantile_size(block, probability), draws)
 
 
@@ -58,12 +58,6 @@ def autocorrelation_time(draws: ArrayLike) -> Floats:
     """The number of draws of ``(chain, draw, ...)`` that are worth one independent draw, for the mean."""
     array = require_chains(draws)
     return float(array.shape[0] * array.shape[1]) / ess_mean(array)
-
-
-def require_probability(probability: float) -> None:
-    """Refuse a quantile's probability unless it lies strictly between 0 and 1."""
-    if not isinstance(probability, float | np.floating) or not 0 < probability < 1:
-        raise InputError(f"probability must be a number between 0 and 1, such as 0.05, not {probability!r}.")
 
 
 def tail_size(block: Block) -> Floats:

@@ -4,8 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from calibrant.core.arrays import Floats
+from calibrant.core.errors import require_share
 from calibrant.diagnostics.convergence.blocks import MIN_DRAWS, Block, per_scalar, split, spread_of
-from calibrant.diagnostics.convergence.ess import effective_size, quantile_size, require_probability, squared_deviations
+from calibrant.diagnostics.convergence.ess import effective_size, quantile_size, squared_deviations
 
 _ONE_SD = np.array([[0.1586553], [0.8413447]])  # the normal probabilities at -1 and +1
 
@@ -30,7 +31,7 @@ def mcse_quantile(draws: ArrayLike, probability: float) -> Floats:
     """The error of a quantile of ``(chain, draw, ...)``, from the Beta law of its position among the draws."""
     from scipy.special import betaincinv
 
-    require_probability(probability)
+    require_share("probability", probability)
 
     def error(block: Block) -> Floats:
         size, count = quantile_size(block, probability), block.ordered.shape[1]
