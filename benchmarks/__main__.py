@@ -113,15 +113,13 @@ def scaling_line(name: str, row: Scaling, rng: np.random.Generator, quick: bool)
     small, large = row.sizes
     sizes = (small, small, small) if quick else (small, large // 10, large)
     row.prepare(small, rng)()  # compile
-    seconds, memory = [], []
+    seconds, memory, is_long = [], [], False
     for size in sizes:
         work = row.prepare(size, rng)
-        if len(seconds) == 2 and seconds[1] > 0.3:  # too long to run twice, and tracing hardly slows such work
-            time, used = timed(lambda work=work: peak_bytes(work))
-        else:
-            time = timed(work)[0]
-            time, used = timed(work, repeats=3)[0] if time < 0.1 else time, peak_bytes(work) if seconds else 0
-        seconds.append(time)
+        time, used = timed(lambda work=work: peak_bytes(work))
+        # The two large sizes are timed alike. Long work runs only this once, and tracing hardly slows it.
+        is_long = is_long if len(seconds) == 2 else time > 0.5
+        seconds.append(time if is_long else timed(work, repeats=3)[0])
         memory.append(max(used, 1))
     cells = " | ".join(f"{size:,}: {figure(time)} s" for size, time in zip(sizes, seconds, strict=True))
     ratios = f"{seconds[2] / seconds[1]:.1f} | {figure(memory[2] / 1e6)} | {memory[2] / memory[1]:.1f}"
