@@ -81,7 +81,8 @@ class InputTable:
         """Columns of numbers side by side, ``(row, column)``. A column of arrays supplies several."""
         if not columns:
             raise InputError(f"No columns of {self.path} were chosen. It has {listing(map(repr, self.names), 12)}.")
-        return np.concatenate([self._floats(column, missing) for column in columns], axis=1)
+        # Stored column by column, as the file is. Interleaving long columns would miss the cache at every number.
+        return np.concatenate([self._floats(column, missing).T for column in columns]).T
 
     def text(self, column: str) -> Array:
         """A column as an array of strings, as written. An empty cell is ``""``."""

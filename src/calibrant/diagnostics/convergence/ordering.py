@@ -12,21 +12,17 @@ import numpy as np
 from calibrant.core.arrays import Bools, Floats, Ints
 from calibrant.core.jit import kernel
 
-_MOST_PACKED_BITS = 16
-
 
 def sort_rows(values: Floats, ordered: Floats, order: Ints) -> None:
     """Fill ``ordered`` with each finite row sorted, and ``order`` with where its entries came from."""
-    # A sort is much faster than an argsort, so each value carries its position in its last bits. The rare row
-    # whose values differ in those bits alone comes out of order, and is done again.
-    n_bits = (values.shape[1] - 1).bit_length()
-    mask = (1 << n_bits) - 1
-    unsorted = np.ones(len(values), dtype=np.bool_)
-    if n_bits <= _MOST_PACKED_BITS:
-        np.bitwise_and(values.view(np.int64), ~mask, out=order)
-        order |= np.arange(values.shape[1])
-        order.view(np.float64).sort(axis=1)
-        _unpack(values, mask, order, ordered, unsorted)
+    # A sort is much faster than an argsort, so each value carries its position in its last bits. Values that differ in
+    # those bits alone come out of order. A few are put right by insertion, and a row with many is done again.
+    mask = (1 << (values.shape[1] - 1).bit_length()) - 1
+    unsorted = np.empty(len(values), dtype=np.bool_)
+    np.bitwise_and(values.view(np.int64), ~mask, out=order)
+    order |= np.arange(values.shape[1])
+    order.view(np.float64).sort(axis=1)
+    _unpack(values, mask, order, ordered, unsorted)
     for row in unsorted.nonzero()[0]:
         order[row] = values[row].argsort()
         ordered[row] = values[row, order[row]]
@@ -50,14 +46,16 @@ def score_table(size: int) -> Floats:
 @kernel(allocates=False)
 def _unpack(values: Floats, mask: int, order: Ints, ordered: Floats, unsorted: Bools) -> None:
     for row in range(values.shape[0]):
-        previous, descends = -np.inf, False
+        origins, results, previous, moves_left = order[row], ordered[row], -np.inf, values.shape[1]
         for position in range(values.shape[1]):
-            origin = order[row, position] & mask
-            value = values[row, np.uint64(origin)]
-            order[row, position], ordered[row, position] = origin, value
-            descends |= value < previous
-            previous = value
-        unsorted[row] = descends
+            origin = origins[position] & mask
+            value, place = values[row, np.uint64(origin)], position
+            while value < previous and place > 0 and value < results[place - 1] and moves_left:
+                origins[place], results[place] = origins[place - 1], results[place - 1]
+                place, moves_left = place - 1, moves_left - 1
+            origins[np.uint64(place)], results[np.uint64(place)] = origin, value
+            previous = value if value > previous else previous
+        unsorted[row] = moves_left == 0
 
 
 @kernel(allocates=False)

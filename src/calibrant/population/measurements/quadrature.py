@@ -91,7 +91,7 @@ def _apply(
     nodes, weights = rule
     points_per_call = max(1, _ENTRIES_PER_CALL // n_rows)
     boxes_per_call = max(1, points_per_call // len(nodes))
-    logs = np.full((n_rows, len(lows)), -np.inf)
+    logs = np.full((n_rows, len(lows)), -np.inf, order="F")  # filled a few columns at a time
     for box, node in itertools.product(range(0, len(lows), boxes_per_call), range(0, len(nodes), points_per_call)):
         boxes, some = slice(box, box + boxes_per_call), slice(node, node + points_per_call)
         points = lows[boxes, None] + sides[boxes, None] * nodes[some]
