@@ -34,7 +34,7 @@ def infer(
         times: Each step's time, or the name of its column. The default is 0, 1, 2, ...
         n_chains: Chains to run.
         n_draws: Draws to keep from each chain. By default 1,000 are kept, or fewer of long series, and the run goes
-            on, keeping ever fewer of its steps, until its checks pass or about two minutes' work is spent.
+            on, keeping ever fewer of its steps, until its checks pass or a few minutes' work is spent.
         n_warmup: Warm-up steps for each chain. The default is 200, or what a default run's budget allows.
         n_jobs: Threads; -1 is one per core. The result does not depend on it.
         progress: Show a progress bar, and say when kernels are being compiled.

@@ -24,7 +24,7 @@ from calibrant.samplers.chains import DEFAULT_N_DRAWS, MAX_EXTENSION, run_chains
 MAX_CHAINS = 64
 MAX_WARMUP = 1_000_000
 
-# A default run's work in each chain, as engine.work counts it. Four chains take about two minutes at most.
+# A default run's work in each chain, as engine.work counts it. Four chains take two to three minutes at most.
 WARMUP_BUDGET, SAMPLING_BUDGET = 8e9, 2.4e10
 _QUICK_WORK, _ENOUGH_DRAWS = 2e9, 400  # a slower run starts with fewer draws, but enough that it can pass
 _DEFAULT_VALUES, _FEWEST_FOR_MEMORY, _FEWEST_FOR_WORK = 2 * 10**8, 200, 20

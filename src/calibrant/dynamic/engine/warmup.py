@@ -20,6 +20,7 @@ from calibrant.dynamic.engine.records import (
     INDEPENDENT,
     LAW_MEAN,
     LAW_SD,
+    ONE_CHANGE,
     SPREAD,
     UNLABELLED,
     Heat,
@@ -40,7 +41,8 @@ _STAGES = (0.06, 0.09, 0.15, 0.25, 0.3, 0.15)  # the sites are refitted after ea
 _STEPS_FOR_A_ROUND, _FEWEST_SITE_DRAWS = 50, 12  # a stage has rounds, each with a draw from every chain for the sites
 _ACCEPTANCE_OF_PATHS, _ACCEPTANCE_OF_STEPS, _ACCEPTANCE_OF_BLOCKS = 0.8, 0.3, 0.6
 _CREDIT_FOR_EDGES = 0.72
-_BLOCK_PASSES = 3.0
+_USUAL_BLOCK_PASSES = 3.0
+_BLOCK_PASSES = {UNLABELLED: 0.0, ONE_CHANGE: 1.5}  # one pass draws a change point afresh
 _N_STARTS, _MAX_NEWTON_STEPS, _MAX_HALVINGS = 300, 60, 40
 
 
@@ -81,10 +83,10 @@ def _first_tuning(layout: Layout) -> Tuning:
     # A hyperparameter that sets the labels' odds moves twice: once carrying the labels, and once given them.
     twice = [i for i, place in enumerate(model.inferred) if place in layout.label_hypers]
     axes = np.array([*range(len(laws)), *twice], dtype=np.int64)
-    labelled = model.markov[:, 2] != UNLABELLED
+    passes = [_BLOCK_PASSES.get(labelling, _USUAL_BLOCK_PASSES) for labelling in model.markov[:, 2]]
     return Tuning(
-        sizes=np.concatenate([[0.5, 1.0], np.ones(len(axes)), np.full(len(labelled), 16.0)]),
-        repeats=np.concatenate([[1.0, 0.0], np.ones(len(axes)), _BLOCK_PASSES * labelled]),
+        sizes=np.concatenate([[0.5, 1.0], np.ones(len(axes)), np.full(len(passes), 16.0)]),
+        repeats=np.concatenate([[1.0, 0.0], np.ones(len(axes)), passes]),
         directions=np.diag(laws[:, LAW_SD])[axes],
         keeps_labels=(np.arange(len(axes)) >= len(laws)).astype(np.int64),
         centre=laws[:, LAW_MEAN].copy(),
