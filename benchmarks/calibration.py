@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import calibrant as cb
-from benchmarks.harness import Race, scaling, target, timed
+from benchmarks.harness import SCRATCH, Race, run_command, scaling, target, timed
 from calibrant.diagnostics.uniformity import uniformity_pvalues
 
 STRICT = {"alpha": 1e-6, "progress": False}
@@ -113,3 +113,12 @@ def from_draws(size, rng):
 def rank_tests(size, rng):
     ranks = rng.integers(100, size=(size, 20))
     return lambda: uniformity_pvalues(ranks, 99)
+
+
+@scaling(50, 5000, "simulations")
+def command(size, rng):
+    path = Path(SCRATCH.name, "means.py")
+    path.write_text(
+        "from benchmarks.calibration import normal_means\nsimulate, fit, log_likelihood = normal_means(4)\n"
+    )
+    return lambda: run_command("sbc", path, f"--sims={size}", "--alpha=1e-6", f"--seed={rng.integers(10**6)}")

@@ -1,10 +1,9 @@
 """Reading tables, saving and loading results, and rendering reports."""
 
-import tempfile
 from pathlib import Path
 
 import calibrant as cb
-from benchmarks.harness import scaling
+from benchmarks.harness import SCRATCH, scaling
 from calibrant.io.archive import write_archive
 from calibrant.io.tables import read_table
 from calibrant.report.document import Document, Table
@@ -12,7 +11,6 @@ from calibrant.report.html import render_html
 from calibrant.report.json import render_json
 from calibrant.report.text import render_text
 
-SCRATCH = tempfile.TemporaryDirectory()
 COLUMNS = [f"p{index}" for index in range(10)]
 WRITERS = {
     "csv": ("csv", lambda frame, path: frame.to_csv(path, index=False)),

@@ -4,6 +4,10 @@ A module declares rows with ``@target`` (we race a peer) and ``@scaling`` (we ar
 runs in a process of its own, pinned to one core unless it asks for more.
 """
 
+import contextlib
+import io
+import json
+import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
@@ -14,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+SCRATCH = tempfile.TemporaryDirectory()
 
 
 class Run(NamedTuple):
@@ -101,6 +106,15 @@ def peak_bytes(work: Callable[[], Any]) -> int:
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def run_command(*arguments: object) -> None:
+    """Run a command of ours in this process, and require a verdict other than "fail"."""
+    from calibrant.cli import main
+
+    with contextlib.redirect_stdout(io.StringIO()) as printed, contextlib.suppress(SystemExit):
+        main([*map(str, arguments), "--json"])
+    assert json.loads(printed.getvalue())["verdict"] != "fail"
 
 
 def _row_name(function: Callable[..., Any]) -> str:

@@ -5,14 +5,15 @@ import os
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import numpy as np
 from scipy.special import ndtr
 
 import calibrant as cb
-from benchmarks.catalogues import catalogue, measurements
+from benchmarks.catalogues import catalogue, measurements, power_law, spike, two_peaks
 from benchmarks.engines import quietly
-from benchmarks.harness import Race, Run, peak_bytes, scaling, target, timed
+from benchmarks.harness import SCRATCH, SHARED_DATA, Race, Run, peak_bytes, run_command, scaling, target, timed
 from calibrant import population as pop
 
 CELL_CENTRES = np.array([-3, -1, 1, 3]) / 8
@@ -105,8 +106,8 @@ def race(run, work, build, table, prior, goal, within="flat", adaptations=("diag
     return Race(work, float(np.median(rates)), best, "ESS/s", "nutpie", goal, note)
 
 
-def catalogue_race(run, n_objects, prior, label, goal, within="flat"):
-    values, errors, bins = measurements(200 if run.quick else n_objects, 20, run.rng)
+def catalogue_race(run, n_objects, prior, label, goal, within="flat", shape=two_peaks):
+    values, errors, bins = measurements(200 if run.quick else n_objects, 20, run.rng, shape)
     table, work = cell_table(values, errors, bins, within == "slopes"), f"Catalogue({n_objects:,}, 20), {label}"
     return race(run, work, lambda: pop.Likelihoods.from_gaussian(values, errors, bins), table, prior, goal, within)
 
@@ -144,6 +145,29 @@ def slopes_1000(run: Run) -> Race:
 @target()
 def slopes_10000(run: Run) -> Race:
     return catalogue_race(run, 10_000, "dirichlet", "Dirichlet(1) with slopes", 30, "slopes")
+
+
+@target()
+def other_shapes(run: Run) -> list[Race]:
+    shapes = {"a power law": power_law, "a spike": spike}
+    return [catalogue_race(run, 1000, "dirichlet", f"Dirichlet(1), {name}", 50, shape=shapes[name]) for name in shapes]
+
+
+@target()
+def real_catalogues(run: Run) -> list[Race]:
+    import pandas as pd
+
+    chi2 = pd.read_csv(SHARED_DATA / "photoz_hdfn/chi2.csv", index_col="id").to_numpy()
+    redshifts = pd.read_csv(SHARED_DATA / "photoz_hdfn/z_grid.csv").z
+    scores = pd.read_csv(SHARED_DATA / "efron_prostate/prostz.csv").Z[:: 30 if run.quick else 1]
+    builders = {
+        "1,067 HDF-N galaxies": lambda: pop.Likelihoods.from_log_table(
+            -chi2 / 2, pop.Bins.linear(0, 6, 20), grid=redshifts
+        ),
+        "6,033 prostate z-values": lambda: pop.Likelihoods.from_gaussian(scores, 1.0, pop.Bins.linear(-6, 6, 24)),
+    }
+    tables = {name: next(build().blocks()).values for name, build in builders.items()}
+    return [race(run, f"{name}, Dirichlet(1)", builders[name], tables[name], "dirichlet", 50) for name in builders]
 
 
 @target()
@@ -285,6 +309,14 @@ def bins(size, rng):
 def result(method, size, rng):
     fit = pop.infer(catalogue(size, 20, rng), progress=False, rng=0)
     return lambda: method(fit)
+
+
+@scaling(300, 100_000, "objects")
+def command(size, rng):
+    values, errors, _ = measurements(size, 20, rng)
+    path = Path(SCRATCH.name, "catalogue.csv")
+    np.savetxt(path, np.column_stack([values, errors]), delimiter=",", header="z,error", comments="")
+    return lambda: run_command("population", path, "--value=z", "--error=error", "--bins=0:1:20", "--seed=0")
 
 
 @scaling(20, 300, "simulations")

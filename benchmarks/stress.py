@@ -5,7 +5,7 @@ pass while it disagrees with a longer run from another seed, by another engine w
 """
 
 import argparse
-import multiprocessing
+import multiprocessing.connection
 import sys
 import time
 import traceback
@@ -118,8 +118,13 @@ def largest_gap(one, other):
     return worst
 
 
+def family_of(index):
+    return "dynamic" if index % 3 == 2 else "population"
+
+
 def build(seed, index):
-    return (dynamic_case if index % 3 == 2 else population_case)(np.random.default_rng([seed, index]))
+    case = {"dynamic": dynamic_case, "population": population_case}[family_of(index)]
+    return case(np.random.default_rng([seed, index]))
 
 
 def judge(seed, index, send):
@@ -145,23 +150,28 @@ def judge(seed, index, send):
         send(("crashed", 0.0, [traceback.format_exc()]))
 
 
-def run_apart(seed, index, limit):
+def run_apart(seed, index, limits):
+    """The last outcome that a child sends: one for the fit and one for its reference, each within its limit."""
     context = multiprocessing.get_context("fork")  # the children share the kernels that are already loaded
     receiver, sender = context.Pipe(duplex=False)
     child = context.Process(target=judge, args=(seed, index, sender.send))
     child.start()
-    child.join(limit)
-    outcome = ("hung" if child.is_alive() else "crashed", limit, [])
-    child.kill()
-    while receiver.poll():
+    outcome = None
+    for limit in limits:
+        multiprocessing.connection.wait([receiver, child.sentinel], limit)
+        if not receiver.poll():
+            break
         outcome = receiver.recv()
+    outcome = outcome or ("hung" if child.is_alive() else "crashed", limits[0], [])
+    child.kill()
+    child.join()
     return outcome
 
 
 def load_kernels():
     data, counts = pop.Likelihoods.from_gaussian([0.2, 0.7], 0.1, pop.Bins.linear(0, 1, 3)), [1, 4, 2, 5]
     with warnings.catch_warnings(action="ignore"):
-        for prior in (pop.Dirichlet(), pop.PolyaTree(), pop.LogisticRandomWalk()):
+        for prior in (pop.Dirichlet(), pop.Dirichlet(0.1), pop.PolyaTree(), pop.LogisticRandomWalk()):
             for engine in ("auto", "hmc", "nuts"):
                 pop.infer(data, prior, engine=engine, progress=False).check()
         for transition in ("random-walk", "jump"):
@@ -175,11 +185,15 @@ def main():
     parser.add_argument("first", type=int, help="the first case")
     parser.add_argument("stop", type=int, help="one past the last")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--limit", type=float, default=600, help="seconds for a case and its reference")
+    parser.add_argument("--limit", type=float, default=600, help="seconds for a fit, after which it counts as hung")
+    parser.add_argument("--reference-limit", type=float, default=20, help="seconds for its reference")
+    parser.add_argument("--family", choices=["population", "dynamic"], help="only the cases of this family")
     options, counts = parser.parse_args(), Counter()
     load_kernels()
     for index in range(options.first, options.stop):
-        outcome, seconds, details = run_apart(options.seed, index, options.limit)
+        if options.family not in (None, family_of(index)):
+            continue
+        outcome, seconds, details = run_apart(options.seed, index, (options.limit, options.reference_limit))
         counts[outcome] += 1
         print(index, outcome, f"{seconds:.2f} s", build(options.seed, index)[0], *details, sep=" | ", flush=True)
     print(*(f"{count:5} {outcome}" for outcome, count in counts.most_common()), sep="\n")
