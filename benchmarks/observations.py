@@ -1,20 +1,16 @@
 """How each observation model, each result of a dynamic fit and the dynamic command grow with the series."""
 
-import contextlib
 import dataclasses
 import io
-import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import calibrant as cb
-from benchmarks.harness import scaling
+from benchmarks.harness import SCRATCH, run_command, scaling
 from calibrant import dynamic as dyn
-from calibrant.cli import main
 
-SCRATCH = tempfile.TemporaryDirectory()
 POSITIVE, UNIT, ONSET = (0, None), (0, 1), cb.LogNormal(-1.2, 0.2)
 
 
@@ -112,10 +108,4 @@ def infer_many(n_series, rng):
 def command(n_steps, rng):
     file = Path(SCRATCH.name) / "series.csv"
     simulated(ANALYSES["poisson"], n_steps, rng)[0].to_csv(file, index=False)
-
-    def work():
-        with contextlib.redirect_stdout(io.StringIO()) as printed, contextlib.suppress(SystemExit):
-            main(["dynamic", str(file), "--model", "poisson", "--seed", "0", "--json"])
-        assert printed.getvalue().startswith('{"verdict": "pass"')
-
-    return work
+    return lambda: run_command("dynamic", file, "--model=poisson", "--seed=0")

@@ -1,3 +1,4 @@
+import importlib
 import json
 from pathlib import Path
 
@@ -56,6 +57,13 @@ def test_forecast_evidence_and_calibration_share_one_verdict(run, tmp_path):
     assert [row["time"] for row in result["tables"]["forecast"]] == [5, 6, 5, 6]
     assert -15 < result["tables"]["evidence"][0]["log_evidence"] < -5
     assert {"forecast", "calibration_metrics"} <= {path.stem for path in (tmp_path / "figures").iterdir()}
+
+
+def test_an_evidence_without_an_error_says_why(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(importlib.import_module("calibrant.dynamic.evidence"), "_weigh", lambda *_: -np.arange(200.0))
+    (tmp_path / "one.csv").write_text("goals\n3\n1\n4\n2\n")
+    _, result = run(tmp_path / "one.csv", "--model", "poisson", "--evidence")
+    assert "uncertain-evidence" in [finding["code"] for finding in result["findings"]]
 
 
 def test_a_model_that_does_not_suit_the_data_fails(run, tmp_path):

@@ -2,7 +2,11 @@ import os
 import subprocess
 import sys
 
+import numba
+import numpy as np
 import pytest
+
+from calibrant.core.copying import copy
 
 CALLEE = """
 from typing import NamedTuple
@@ -82,3 +86,11 @@ def test_kernels_run_without_a_writable_cache_folder(run, tmp_path):
     nowhere = dict.fromkeys(("NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "HOME"), str(blocked / "inside"))
     assert run(**nowhere) == ["12", "3.5", "True"]
     assert not list(tmp_path.rglob("*.nbc"))
+
+
+def test_an_internal_kernel_serves_kernels_and_refuses_python():
+    source, target = np.arange(5.0), np.zeros(3)
+    numba.njit(lambda source, target: copy(source, target))(source, target)
+    assert target.tolist() == [0, 1, 2]
+    with pytest.raises(TypeError, match="Only kernels can call copy"):
+        copy(source, target)

@@ -6,7 +6,7 @@ pipeline is right, the ranks of every quantity are uniform.
 
 import contextlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import BrokenExecutor
 from typing import Any
 
@@ -77,21 +77,36 @@ def sbc(
         if opened is not None and rng is None:
             seed = opened.settings.get("rng", seed)
         experiment = prepare(simulate, fit, log_likelihood, quantities, n_draws, seed)
-        tally = _Tally(n_sims, Evidence(n_draws, alpha) if stop_early else None)
-        ending, extra = _run(experiment, runner, tally, opened, alpha, progress)
-    result = SBCResult.of(
+        result = run_experiment(experiment, runner, n_sims, alpha, progress, stop_early=bool(stop_early), store=opened)
+    warn_of(few_draws_findings(result))
+    return result
+
+
+def run_experiment(
+    experiment: Experiment,
+    runner: Runner,
+    n_sims: int,
+    alpha: float,
+    progress: bool,
+    *,
+    stop_early: bool = False,
+    store: Store | None = None,
+    receive: Callable[[Outcome], Outcome] = lambda outcome: outcome,
+) -> SBCResult:
+    """``sbc`` once its arguments are checked. Each new outcome passes through ``receive`` as it arrives."""
+    tally = _Tally(n_sims, Evidence(experiment.n_draws, alpha) if stop_early else None)
+    ending, extra = _run(experiment, runner, tally, store, alpha, progress, receive)
+    return SBCResult.of(
         tally.in_order(),
         n_planned=n_sims,
-        n_draws=n_draws,
+        n_draws=experiment.n_draws,
         alpha=alpha,
-        stop_early=bool(stop_early),
+        stop_early=stop_early,
         ending=ending,
-        seed=seed,
+        seed=experiment.seed,
         extra_findings=extra,
         experiment=experiment,
     )
-    warn_of(few_draws_findings(result))
-    return result
 
 
 class _Tally:
@@ -139,7 +154,13 @@ class _Tally:
 
 
 def _run(
-    experiment: Experiment, runner: Runner, tally: _Tally, store: Store | None, alpha: float, progress: bool
+    experiment: Experiment,
+    runner: Runner,
+    tally: _Tally,
+    store: Store | None,
+    alpha: float,
+    progress: bool,
+    receive: Callable[[Outcome], Outcome],
 ) -> tuple[Ending, tuple[Finding, ...]]:
     try:
         with progress_bar("Calibrating", tally.n_sims, progress) as advance:
@@ -149,7 +170,7 @@ def _run(
             missing = tally.missing()
             advance(tally.n_sims - len(missing))
             with contextlib.closing(runner.outcomes(experiment, missing)) as outcomes:
-                for outcome in outcomes:
+                for outcome in map(receive, outcomes):
                     tally.add(outcome)
                     if store is not None:
                         store.add(outcome)

@@ -44,7 +44,7 @@ def _ending_findings(result: SBCResult) -> Iterator[Finding]:
         advice = "Sizes estimated from a run that stopped early tend to be overstated."
         yield Finding("stopped-early", "note", f"Failure was certain after {done}.", advice)
     elif result.ending == "interrupted":
-        advice = "With store=, the same call resumes it."
+        advice = "Run it again. A call of sbc with store= resumes where it stopped."
         yield Finding("interrupted", "inconclusive", f"The run was interrupted after {done}.", advice)
     elif result.n_sims < _FEWEST_SIMS and not result.failures:
         message = f"{counted(result.n_sims, 'simulation')} cannot show that a posterior is right."

@@ -117,7 +117,7 @@ class TrajectoryResult(Judged, Savable):
                 "n_steps": n_steps,
                 "n_draws": min(self.n_draws),
                 "alpha": self.alpha,
-                "rng": self.seed,
+                "seed": self.seed,
             },
         )
 

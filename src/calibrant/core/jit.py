@@ -18,6 +18,7 @@ import numba
 import numpy as np
 from numba.core import caching, types
 from numba.core.dispatcher import Dispatcher
+from numba.core.registry import CPUDispatcher
 from numba.core.runtime import rtsys
 from numba.core.typing import templates
 from numba.extending import lower_builtin
@@ -37,9 +38,18 @@ _source_digests: dict[str, str] = {}
 @overload
 def kernel(function: Function, /) -> Function: ...
 @overload
-def kernel(*, fast: bool = ..., allocates: bool = ..., inline: bool = ...) -> Callable[[Function], Function]: ...
 def kernel(
-    function: Function | None = None, /, *, fast: bool = False, allocates: bool = True, inline: bool = False
+    *, fast: bool = ..., allocates: bool = ..., inline: bool = ..., internal: bool = ..., spliced: bool = ...
+) -> Callable[[Function], Function]: ...
+def kernel(
+    function: Function | None = None,
+    /,
+    *,
+    fast: bool = False,
+    allocates: bool = True,
+    inline: bool = False,
+    internal: bool = False,
+    spliced: bool = False,
 ) -> Function | Callable[[Function], Function]:
     """Compile a function on its first call, cache it on disk, and release the GIL while it runs.
 
@@ -52,6 +62,8 @@ def kernel(
         allocates: False promises that the kernel creates no array and returns none. That removes reference
             counting, which otherwise dominates small kernels that take many arrays.
         inline: Always inline into callers, for scalar functions inside loops that should vectorise.
+        internal: Only kernels can call it. Code to unpack Python's arguments can take longer to compile than it does.
+        spliced: Compile it as part of its one caller. Each level of real calls optimises all below it again.
     """
 
     def decorate(function: Function) -> Function:
@@ -61,17 +73,28 @@ def kernel(
             error_model="numpy",
             fastmath=set(_FAST_FLAGS) if fast else False,
             forceinline=inline,
+            inline="always" if spliced else "never",
+            no_cpython_wrapper=internal,
             no_cfunc_wrapper=True,
             _nrt=allocates,
         )
         if isinstance(dispatcher, Dispatcher):  # NUMBA_DISABLE_JIT leaves a plain function
             _record_source(function)
             dispatcher._cache = _KernelCache(function)
+            if internal:
+                dispatcher.__class__ = _Internal
             if "." in function.__qualname__:
                 _enable_method(function.__name__)
         return cast(Function, dispatcher)
 
     return decorate if function is None else decorate(function)
+
+
+class _Internal(CPUDispatcher):  # type: ignore[misc]
+    """A kernel with no entry from Python, where numba would jump to a null address."""
+
+    def __call__(self, *arguments: object) -> None:
+        raise TypeError(f"Only kernels can call {self.__name__}.")
 
 
 def _record_source(function: Callable[..., Any]) -> None:

@@ -4,18 +4,17 @@ Paths go to ``check_trajectories``, which allows for the dependence between step
 parameters, each path's last step and the log-likelihood are ranked as in ``sbc``. Each side gets half of ``alpha``.
 """
 
-import contextlib
 from collections.abc import Mapping, Sequence
-from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from calibrant.calibration.driver import run_experiment
 from calibrant.calibration.effects import MAX_SIMS
 from calibrant.calibration.experiment import Experiment, prepare
 from calibrant.calibration.records import Failure, Layout, Outcome, Record
-from calibrant.calibration.result import Ending, SBCResult
+from calibrant.calibration.result import SBCResult
 from calibrant.calibration.runner import Runner
 from calibrant.calibration.trajectories import TrajectoryResult, check_trajectories
 from calibrant.core.arrays import Array, Floats
@@ -29,7 +28,6 @@ from calibrant.dynamic.pipeline import pipeline_like
 from calibrant.dynamic.prior import JointPrior
 from calibrant.io.archive import Savable
 from calibrant.report.document import Document, Judged, Picture
-from calibrant.report.progress import progress_bar
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -141,25 +139,14 @@ def calibrate(
     experiment = prepare(*pipeline_like(prior, model, series), None, N_DRAWS, seed)
     keeper = _PathKeeper(**vars(experiment), varying=tuple(prior.varying))
     paths = np.empty((len(prior.varying), n_sims, 1 + N_DRAWS, len(series)))
-    outcomes: dict[int, Outcome] = {}
-    ending: Ending = "interrupted"
-    with (
-        contextlib.suppress(KeyboardInterrupt, BrokenExecutor),
-        progress_bar("Calibrating", n_sims, progress) as advance,
-        contextlib.closing(Runner(n_jobs).outcomes(keeper, range(n_sims))) as arrivals,
-    ):
-        for outcome in arrivals:
-            if isinstance(outcome, _Kept):
-                paths[:, outcome.number] = outcome.paths.reshape(paths[:, 0].shape)
-                outcomes[outcome.number] = Record(*outcome)
-            elif isinstance(outcome, Failure):
-                outcomes[outcome.index] = outcome
-            advance()
-        ending = "complete"
-    in_order = [outcomes[index] for index in sorted(outcomes)]
-    sbc = SBCResult.of(
-        in_order, n_planned=n_sims, n_draws=N_DRAWS, alpha=share, ending=ending, seed=seed, experiment=experiment
-    )
+
+    def take_paths(outcome: Outcome) -> Outcome:
+        if not isinstance(outcome, _Kept):
+            return outcome
+        paths[:, outcome.number] = outcome.paths.reshape(paths[:, 0].shape)
+        return Record(*outcome)
+
+    sbc = run_experiment(keeper, Runner(n_jobs), n_sims, share, progress, receive=take_paths)
     if not sbc.n_sims or not prior.varying:
         return DynamicCalibration(trajectories=None, sbc=sbc, times=series.clock)
     fitted = dict(zip(prior.varying, paths if sbc.n_sims == n_sims else paths[:, sbc.indices], strict=True))

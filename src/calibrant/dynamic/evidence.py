@@ -6,7 +6,6 @@ The estimate is unbiased, and its draws are independent, so their scatter gives 
 """
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +15,8 @@ from numpy.typing import ArrayLike
 
 from calibrant.core.arrays import Floats
 from calibrant.core.distributions import StudentT
-from calibrant.core.errors import CalibrantWarning, InputError
+from calibrant.core.errors import InputError
+from calibrant.core.findings import Finding, warn_of
 from calibrant.core.rng import RngLike, as_seed
 from calibrant.core.threads import map_threads
 from calibrant.dynamic.engine.chain import PathChain
@@ -54,6 +54,15 @@ class Evidence:
     def log10_error(self) -> float:
         return self.error / math.log(10)
 
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """A warning if the error is unknown."""
+        if math.isfinite(self.error):
+            return ()
+        message = f"The evidence rests on fewer than {_FEWEST_EFFECTIVE} effective draws, so it may be far too low."
+        advice = "Compare models on a shorter stretch of the series, or fix some hyperparameters."
+        return (Finding("uncertain-evidence", "warning", message, advice),)
+
 
 def evidence(
     data: Any,
@@ -81,16 +90,10 @@ def evidence(
         n_warmup = min(_SHORTEST_WARMUP + len(series) // 5, DEFAULT_N_WARMUP)  # a rough proposal is enough
         chains = warmed_chains(series, prior, model, _N_CHAINS, as_seed(rng), n_warmup, n_jobs)
         log_weights = _weigh(chains, error, n_jobs)
-    n_effective = _effective(log_weights)
     log = float(np.logaddexp.reduce(log_weights) - math.log(len(log_weights)))
-    if n_effective < _FEWEST_EFFECTIVE:
-        message = (
-            f"The evidence rests on only {n_effective:.0f} effective draws, so it may be far too low. "
-            "Compare models on a shorter stretch of the series, or fix some hyperparameters."
-        )
-        warnings.warn(message, CalibrantWarning, stacklevel=2)
-        return Evidence(log, math.inf)
-    return Evidence(log, _error(log_weights))
+    result = Evidence(log, _error(log_weights) if _effective(log_weights) >= _FEWEST_EFFECTIVE else math.inf)
+    warn_of(result.findings)
+    return result
 
 
 def _weigh(chains: Sequence[PathChain], error: float, n_jobs: int) -> Floats:

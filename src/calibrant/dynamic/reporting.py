@@ -11,7 +11,7 @@ from calibrant.core.arrays import Array
 from calibrant.core.distributions import Distribution
 from calibrant.core.draws import scalar_names
 from calibrant.core.errors import counted, listing
-from calibrant.core.findings import Finding
+from calibrant.core.findings import Finding, worst_first
 from calibrant.dynamic.prediction import Forecast
 from calibrant.report.document import Document, Judged, Picture, Table
 
@@ -33,7 +33,7 @@ class Analysis(Judged):
 
     @property
     def findings(self) -> Sequence[Finding]:
-        return self.fit.findings
+        return worst_first([*self.fit.findings, *(self.evidence.findings if self.evidence else ())])
 
     def document(self) -> Document:
         own = self.fit.document()

@@ -143,13 +143,6 @@ def log(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<=", scaled, _VECTOR(0.0)), _VECTOR(-math.inf), result)
 
 
-@kernel(allocates=False)
-def copy(source: Floats, target: Floats) -> None:
-    """Copy as much as both hold, so that either may be padded."""
-    for j in range(min(len(source), len(target))):
-        target[j] = source[j]
-
-
 @kernel(allocates=False, inline=True)
 def times_matrix(vector: Floats, matrix: Floats, out: Floats) -> None:
     """``out = vector @ matrix`` for a ``padded`` matrix. ``vector`` may be longer than the matrix needs."""

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from calibrant.core.arrays import Array, Floats
+from calibrant.core.copying import copy
 from calibrant.core.jit import kernel
 from calibrant.samplers.chains import Batch
 from calibrant.samplers.metric import Metric, diagonal_metric, fisher_metric
-from calibrant.samplers.targets import Target, Unpack, copy_into, evaluate, scattered_start
+from calibrant.samplers.targets import Target, Unpack, evaluate, scattered_start
 from calibrant.samplers.trajectory import DRAW, GRADIENT, POSITION, Tree, new_tree, transition
 
 DEFAULT_N_WARMUP = 400
@@ -164,8 +165,8 @@ def _run(
             lp = info.lp
             stats[0], stats[1], stats[2], stats[3] = info.lp, info.energy, info.acceptance_rate, info.tree_depth
             stats[4], stats[5], stats[6] = info.n_steps, stats[5] + info.diverging, info.reached_max_tree_depth
-        copy_into(trace.positions[draw], position)
-        copy_into(trace.gradients[draw], gradient)
+        copy(position, trace.positions[draw])
+        copy(gradient, trace.gradients[draw])
         if target_accept > 0:
             count = draw + 1.0
             shortfall += (target_accept - stats[2] - shortfall) / (count + 10.0)

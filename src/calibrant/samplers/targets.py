@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from calibrant.core.arrays import Array, Floats
+from calibrant.core.copying import copy
 from calibrant.core.errors import InputError
 from calibrant.core.jit import kernel
 
@@ -57,22 +58,15 @@ def _evaluate(target: Target, positions: Floats, values: Floats, gradients: Floa
         values[row] = target.log_density(positions[row], gradients[row])
 
 
-@kernel(allocates=False)
-def copy_into(destination: Floats, source: Floats) -> None:
-    """``destination[:] = source``, which compiles many times faster."""
-    for i in range(len(source)):
-        destination[i] = source[i]
-
-
 class _CallbackTarget(NamedTuple):
     callback: Any  # finds the position in the mailbox, leaves the gradient there, and returns the value
     mailbox: Floats
 
     @kernel(allocates=False)
     def log_density(self, position: Floats, gradient: Floats) -> float:
-        copy_into(self.mailbox, position)
+        copy(position, self.mailbox)
         value: float = self.callback()
-        copy_into(gradient, self.mailbox)
+        copy(self.mailbox, gradient)
         return value
 
 

@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from calibrant.core.arrays import Floats
+from calibrant.core.copying import copy
 from calibrant.core.jit import kernel
 from calibrant.samplers.metric import Metric, stretch
-from calibrant.samplers.targets import Target, copy_into
+from calibrant.samplers.targets import Target
 
 MAX_ENERGY_ERROR = 1000.0
 
@@ -107,7 +108,7 @@ def _launch(tree: Tree, metric: Metric, rng: np.random.Generator) -> float:
             tree.stack[0, part, i] = tip[MOMENTUM, i]
     kinetic = _kick(tree, metric, 0.0)
     for part in range(4):
-        copy_into(tree.points[FAR_END, part], tip[part])
+        copy(tip[part], tree.points[FAR_END, part])
     return kinetic
 
 
@@ -152,7 +153,7 @@ def _push_turns(tree: Tree, leaf: int) -> bool:
         top += digits & 1
         digits >>= 1
     for part in range(3):
-        copy_into(tree.stack[top, part], tree.points[TIP, MOMENTUM])
+        copy(tree.points[TIP, MOMENTUM], tree.stack[top, part])
     while leaf & 1:
         if _merge_turns(tree.stack[top - 1], tree.stack[top]):
             return True

@@ -13,7 +13,6 @@ import numpy as np
 
 from calibrant.core.arrays import Floats, Ints
 from calibrant.core.jit import kernel
-from calibrant.dynamic.engine.calling import internal
 from calibrant.dynamic.engine.density import chance_of, correction
 from calibrant.dynamic.engine.levels import UNDERFLOW, is_level, odds_of_jump
 from calibrant.dynamic.engine.records import (
@@ -68,8 +67,7 @@ class _Pool(NamedTuple):
     scatter: float
 
 
-@internal
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def condition_sites(sites: Sites, factors: Floats, x: Floats, k: int, weight: float, lines: Floats) -> None:
     """Write parameter k's sites, given the other parameters, as one weighted observation for each step."""
     for t in range(len(x)):
@@ -80,8 +78,7 @@ def condition_sites(sites: Sites, factors: Floats, x: Floats, k: int, weight: fl
         _set_site(lines, t, sites.centre[t, k], slope, information, weight)
 
 
-@internal
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def measure_sites(sites: Sites, slopes: Floats, k: int, side: float, weight: float, lines: Floats) -> None:
     """Write such observations from gradients on either side of the centres. The lower side comes first."""
     for t in range(len(slopes)):
@@ -101,16 +98,14 @@ def _set_site(lines: Floats, t: int, centre: float, slope: float, information: f
     lines[_OBSERVED, t] = centre + (slope / information if information > 0 else 0.0)
 
 
-@internal
-@kernel(allocates=False, fast=True, inline=True)
+@kernel(allocates=False, fast=True, inline=True, internal=True)
 def _coefficients(track: Track, t: int, source: int) -> tuple[float, float, float, float]:
     """Step t's probability, decay, drift and spread, if it had the label of step ``source``."""
     row = track.table[track.gap_index[t], track.labels[source]]
     return row[PROBABILITY], row[DECAY], row[DRIFT], row[SPREAD] * track.tails[source, 2]
 
 
-@internal
-@kernel(allocates=False, fast=True, inline=True)
+@kernel(allocates=False, fast=True, inline=True, internal=True)
 def _window_weight(track: Track, start: int, stop: int, shift: int) -> tuple[float, float]:
     """The block's likelihood if a window's labels slid by ``shift``: ``exp(-misfit / 2) / sqrt(volume)``."""
     lines = track.lines
@@ -129,8 +124,7 @@ def _window_weight(track: Track, start: int, stop: int, shift: int) -> tuple[flo
     return misfit, volume
 
 
-@internal
-@kernel(allocates=False, fast=True, inline=True)
+@kernel(allocates=False, fast=True, inline=True, internal=True)
 def _change_label(track: Track, t: int, rng: np.random.Generator) -> None:
     tail, label = track.tails[t], track.labels[t]
     root, exponential, factor, odds = tail[0], tail[1], tail[2], 1.0
@@ -162,8 +156,7 @@ def _odds(misfit: float, volume: float, new_misfit: float, new_volume: float) ->
     return math.exp((misfit - new_misfit) / 2) * math.sqrt(volume / new_volume)
 
 
-@internal
-@kernel(allocates=False, fast=True, inline=True)
+@kernel(allocates=False, fast=True, inline=True, internal=True)
 def _slide_labels(track: Track, start: int, stop: int, rng: np.random.Generator) -> None:
     width, alike = stop - start, track.labelling != HEAVY_TAILED
     for t in range(start + 1, stop):
@@ -188,8 +181,7 @@ def _slide_labels(track: Track, start: int, stop: int, rng: np.random.Generator)
                 track.labels[t] = int(spare[t + shift - width * (t + shift >= stop)])
 
 
-@internal
-@kernel(allocates=False, fast=True)
+@kernel(allocates=False, fast=True, internal=True)
 def _place_jump(track: Track, start: int, stop: int, rng: np.random.Generator) -> bool:
     """Draw whether and where a window has a jump, if its path is level but for one at most. Say whether it was."""
     stay, fresh, labels, lines = track.first_label, track.first_label + 1, track.labels, track.lines
@@ -227,8 +219,7 @@ def _place_jump(track: Track, start: int, stop: int, rng: np.random.Generator) -
     return True
 
 
-@internal
-@kernel(allocates=False, fast=True, inline=True)
+@kernel(allocates=False, fast=True, inline=True, internal=True)
 def _pooled(pool: _Pool, lines: Floats, row: int, t: int) -> _Pool:
     """The pool with one more observation, whose weight is in this row and whose value is in the next."""
     weight, error = lines[row, t], lines[row + 1, t] - pool.mean
@@ -236,16 +227,14 @@ def _pooled(pool: _Pool, lines: Floats, row: int, t: int) -> _Pool:
     return _Pool(pool.weight + weight, pool.mean + share * error, pool.scatter + share * pool.weight * error * error)
 
 
-@internal
-@kernel(allocates=False, fast=True, inline=True)
+@kernel(allocates=False, fast=True, inline=True, internal=True)
 def _level_weight(pool: _Pool, mean: float, variance: float) -> tuple[float, float]:
     """A pool's misfit and volume, as in ``_window_weight``, if its level has this Gaussian law."""
     volume = 1 + pool.weight * variance
     return pool.scatter + pool.weight * (pool.mean - mean) ** 2 / volume, volume
 
 
-@internal
-@kernel(allocates=False, fast=True)
+@kernel(allocates=False, fast=True, internal=True)
 def _sweep(
     track: Track, start: int, stop: int, width: int, phase: int, forwards: bool, rng: np.random.Generator
 ) -> None:
@@ -274,8 +263,7 @@ def _sweep(
             lines[_TARGET, t - 1] = pull / precision if precision > 0 else 0.0
 
 
-@internal
-@kernel(allocates=False, fast=True, inline=True)
+@kernel(allocates=False, fast=True, inline=True, internal=True)
 def _carry_forwards(track: Track, t: int) -> None:
     lines = track.lines
     _, decay, drift, spread = _coefficients(track, t, t)
@@ -285,8 +273,7 @@ def _carry_forwards(track: Track, t: int) -> None:
     lines[_VARIANCE, t + 1] = variance
 
 
-@internal
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def _choose_width(track: Track, length: int, rng: np.random.Generator) -> int:
     """The width of a sweep's windows. Level paths lean to wide ones, which add and remove their jumps too."""
     if track.labelling == ONE_CHANGE:
@@ -296,8 +283,7 @@ def _choose_width(track: Track, length: int, rng: np.random.Generator) -> int:
     return int(2 * (length + 1.0) ** (math.sqrt(rng.random()) if track.is_level else rng.random()))
 
 
-@internal
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def propose_blocks(
     model: Model, system: System, trial: Point, lines: Floats, k: int, length: int, phase: int, rng: np.random.Generator
 ) -> None:
@@ -343,8 +329,7 @@ def propose_blocks(
             trial.noise[noise_index(model, k, t)] = noise
 
 
-@internal
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def accept_blocks(
     model: Model,
     system: System,

@@ -10,8 +10,9 @@ import math
 import numpy as np
 
 from calibrant.core.arrays import Floats
+from calibrant.core.copying import copy
 from calibrant.core.jit import kernel
-from calibrant.dynamic.engine.calling import call, copy, internal
+from calibrant.dynamic.engine.calling import call
 from calibrant.dynamic.engine.density import chance_of, correction
 from calibrant.dynamic.engine.levels import next_jump, odds_of_jump
 from calibrant.dynamic.engine.records import DRIFT, NO, NO_LAW, SPREAD, ZERO, Heat, Model, Sites, State, System
@@ -22,8 +23,7 @@ from calibrant.dynamic.engine.system import law_to_correct, noise_index
 _SCORES, _COVERING, _ENDED = range(3)
 
 
-@internal
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def move_burst(model: Model, sites: Sites, k: int, state: State, heat: Heat, rng: np.random.Generator) -> None:
     """Propose to add a burst to a random level of parameter k, or to make three levels one."""
     system, point, trial, lines = state.system, state.point, state.trial, state.scratch.lines
@@ -41,11 +41,11 @@ def move_burst(model: Model, sites: Sites, k: int, state: State, heat: Heat, rng
     mean, sd, before = system.table[0, fresh, DRIFT], system.table[0, fresh, SPREAD], point.x[start, k]
     level = mean + sd * rng.standard_normal() if adding else point.x[rise, k]
 
-    copy(point.memory, trial.memory, len(point.memory))
+    copy(point.memory, trial.memory)
     for t in range(start, stop):
         trial.x[t, k] = level
     call(model.routines.observe, (model, sites, system, trial, state.scratch, heat, NO))
-    copy(trial.scores, lines[_SCORES], len(labels))
+    copy(trial.scores[: len(labels)], lines[_SCORES])
     total = 0.0
     if adding:
         total = _weigh_places(model, system, fresh, start, stop, point.scores, lines)
@@ -73,14 +73,13 @@ def move_burst(model: Model, sites: Sites, k: int, state: State, heat: Heat, rng
     for t in range(fall, stop):
         log_ratio += sign * (trial.scores[t] - point.scores[t])
     if 0 < total < math.inf and rng.random() < chance_of(sign * log_ratio):
-        copy(trial.memory, point.memory, len(point.memory))
+        copy(trial.memory, point.memory)
         labels[rise] = labels[fall] = fresh if adding else fresh - 1
         for t, noise in ((rise, level_noise), (fall, after_noise)):
             point.noise[noise_index(model, k, t)] = noise if adding else rng.standard_normal()
 
 
-@internal
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def _weigh_places(
     model: Model, system: System, fresh: int, start: int, stop: int, plain: Floats, lines: Floats
 ) -> float:
@@ -94,8 +93,7 @@ def _weigh_places(
     return ended
 
 
-@internal
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def _draw_place(
     model: Model, system: System, fresh: int, start: int, total: float, lines: Floats, rng: np.random.Generator
 ) -> tuple[int, int]:

@@ -6,7 +6,6 @@ import numpy as np
 
 from calibrant.core.arrays import Floats, Ints
 from calibrant.core.jit import kernel
-from calibrant.dynamic.engine.calling import internal
 from calibrant.dynamic.engine.density import observe
 from calibrant.dynamic.engine.layout import Layout, Record
 from calibrant.dynamic.engine.moves import follow_hypers, settle, step
@@ -129,8 +128,7 @@ def _run(
         _write(model.markov, model.parameters, system, point, record, draw, label_counts)
 
 
-@internal
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def _write(
     markov: Ints, parameters: Ints, system: System, point: Point, record: Record, draw: int, label_counts: Floats
 ) -> None:

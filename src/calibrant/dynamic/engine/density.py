@@ -5,7 +5,6 @@ import math
 from calibrant.core.arrays import Floats, Ints
 from calibrant.core.densities import constrain, unconstrain
 from calibrant.core.jit import kernel
-from calibrant.dynamic.engine.calling import internal
 from calibrant.dynamic.engine.records import (
     LAW_IS_FREE,
     LAW_MEAN,
@@ -52,8 +51,7 @@ def observe(
             slopes[t, k] = share * (linear - curved) + (slopes[t, k] if heat.exact > 0 else 0.0)
 
 
-@internal
-@kernel(allocates=False, inline=True)
+@kernel(allocates=False, inline=True, internal=True)
 def _link(laws: Floats, law: int, link: Floats, x: Floats, k: int, values: Floats, column: int, slopes: Floats) -> None:
     """One parameter's values and their derivatives. A run of equal states costs one evaluation."""
     low, high, least, most = link[0], link[1], link[2], link[3]
@@ -90,8 +88,7 @@ def correction(law: Floats, noise: float) -> tuple[float, float]:
     return log_density + math.log(law[LAW_SD]) + noise * noise / 2 + LOG_ROOT_TWO_PI, law[LAW_SD] * slope + noise
 
 
-@internal
-@kernel(allocates=False, fast=True)
+@kernel(allocates=False, fast=True, internal=True)
 def add_up(laws: Floats, noise_laws: Ints, point: Point, exact: float) -> None:
     """Fill in the point's total, from its scores and its noise."""
     total = 0.0

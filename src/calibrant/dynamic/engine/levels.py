@@ -10,15 +10,13 @@ import numpy as np
 
 from calibrant.core.arrays import Floats, Ints
 from calibrant.core.jit import kernel
-from calibrant.dynamic.engine.calling import internal
 from calibrant.dynamic.engine.records import KIND, PROBABILITY, STAY, ZERO, Model, Point, System
 from calibrant.dynamic.engine.system import noise_index
 
 UNDERFLOW = 700  # a weight whose logarithm is further than this below the best rounds to 0
 
 
-@internal
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def next_jump(labels: Ints, fresh: int, after: int) -> int:
     """The first step with a jump after this one, or else the end of the series."""
     t = after + 1
@@ -27,8 +25,7 @@ def next_jump(labels: Ints, fresh: int, after: int) -> int:
     return min(t, len(labels))
 
 
-@internal
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def swap_levels(labels: Ints, fresh: int, skip_first: bool, x: Floats, swapped: Floats, k: int) -> None:
     """On each side of every other jump, write the level of the other side."""
     start = next_jump(labels, fresh, ZERO) if skip_first else ZERO
@@ -40,8 +37,7 @@ def swap_levels(labels: Ints, fresh: int, skip_first: bool, x: Floats, swapped: 
         start, jump = stop, next_jump(labels, fresh, stop)
 
 
-@internal
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def shift_jumps(
     model: Model,
     system: System,

@@ -10,10 +10,11 @@ import math
 import numpy as np
 
 from calibrant.core.arrays import Floats
+from calibrant.core.copying import copy
 from calibrant.core.jit import kernel
 from calibrant.dynamic.engine.blocks import accept_blocks, condition_sites, measure_sites, propose_blocks
 from calibrant.dynamic.engine.bursts import move_burst
-from calibrant.dynamic.engine.calling import call, copy, evaluate, internal, spliced
+from calibrant.dynamic.engine.calling import call, evaluate
 from calibrant.dynamic.engine.density import add_up, chance_of
 from calibrant.dynamic.engine.levels import is_level, shift_jumps, swap_levels
 from calibrant.dynamic.engine.records import (
@@ -38,15 +39,14 @@ from calibrant.dynamic.engine.system import CARRY, KEEP, tabulate
 MAX_KICKS = 32
 
 
-@internal
-@kernel(allocates=False, inline=True)
+@kernel(allocates=False, inline=True, internal=True)
 def _copy_settings(source: System, destination: System) -> None:
     """Copy hyperparameters and labels, which come first in a system's memory."""
     count = 2 + source.free.size + source.hypers.size + source.factors.size + source.table.size + 4 * source.labels.size
-    copy(source.memory, destination.memory, count)
+    copy(source.memory[:count], destination.memory)
 
 
-@spliced
+@kernel(allocates=False, spliced=True)
 def _move_paths(model: Model, sites: Sites, size: float, state: State, heat: Heat, rng: np.random.Generator) -> float:
     system, trial, scratch = state.system, state.trial, state.scratch
     white, momentum, energy = trial.white, scratch.momentum, state.point.total[0]
@@ -72,12 +72,11 @@ def _move_paths(model: Model, sites: Sites, size: float, state: State, heat: Hea
         energy += momentum[i] ** 2 / 2
     chance = chance_of(trial.total[0] - energy)
     if rng.random() < chance:
-        copy(trial.memory, state.point.memory, len(trial.memory))
+        copy(trial.memory, state.point.memory)
     return chance
 
 
-@internal
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def _propose_hypers(tuning: Tuning, move: int, old: Floats, new: Floats, rng: np.random.Generator) -> float:
     """Fill in ``new``, and return the log of the proposal's density back over its density forth."""
     n = len(old)
@@ -140,13 +139,13 @@ def settle(
     add_up(model.laws, system.laws, point, heat.exact)
 
 
-@spliced
+@kernel(allocates=False, spliced=True)
 def _move_hypers(
     model: Model, sites: Sites, tuning: Tuning, move: int, state: State, heat: Heat, rng: np.random.Generator
 ) -> float:
     system, point, proposed, trial = state.system, state.point, state.trial_system, state.trial
     _copy_settings(system, proposed)
-    copy(point.white, trial.white, len(point.white))
+    copy(point.white, trial.white)
     log_ratio = _propose_hypers(tuning, move, system.free, proposed.free, rng)
     how = KEEP if move != INDEPENDENT and tuning.keeps_labels[move - FIRST_RANDOM_STEP] else CARRY
     log_ratio += follow_hypers(model, system, proposed, state.processes, state.scratch.squares, how, rng)
@@ -154,13 +153,12 @@ def _move_hypers(
     log_ratio += trial.total[0] - point.total[0]
     chance = chance_of(log_ratio + proposed.totals[0] + proposed.totals[1] - system.totals[0] - system.totals[1])
     if rng.random() < chance:
-        copy(proposed.memory, system.memory, len(system.memory))
-        copy(trial.memory, point.memory, len(point.memory))
+        copy(proposed.memory, system.memory)
+        copy(trial.memory, point.memory)
     return chance
 
 
-@internal
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def move_blocks(
     model: Model, sites: Sites, k: int, typical: float, state: State, heat: Heat, rng: np.random.Generator
 ) -> float:
@@ -178,7 +176,7 @@ def move_blocks(
     n_steps = 2 + int(length)
     phase = int(rng.random() * n_steps)
     _copy_settings(system, proposed)
-    copy(point.memory, trial.memory, len(point.memory))
+    copy(point.memory, trial.memory)
     if point.x.shape[1] > 1 and heat.exact > 0 and rng.random() < 0.6:
         # Sites made afresh follow the other parameters, as when a mean's precision jumps with the sd.
         for side in (-1.0, 1.0):
@@ -186,7 +184,7 @@ def move_blocks(
                 trial.x[t, k] = sites.centre[t, k] + side * sites.nudges[k]
             call(model.routines.observe, (model, sites, system, trial, state.scratch, heat, YES))
             measure_sites(sites, state.scratch.slopes, k, side, weight, lines)
-        copy(point.memory, trial.memory, len(point.memory))
+        copy(point.memory, trial.memory)
     else:
         condition_sites(sites, system.factors, point.x, k, weight, lines)
     propose_blocks(model, proposed, trial, lines, k, n_steps, phase, rng)
@@ -194,7 +192,7 @@ def move_blocks(
     chance = accept_blocks(model, system, point, proposed, trial, lines, k, n_steps, phase, heat.exact, rng)
     if is_level(model.markov, model.components, k):
         skip_first = rng.random() < 0.5
-        copy(point.memory, trial.memory, len(point.memory))
+        copy(point.memory, trial.memory)
         swap_levels(system.labels[k], model.markov[k, 1] - 1, skip_first, point.x, trial.x, k)
         call(model.routines.observe, (model, sites, system, trial, state.scratch, heat, NO))
         shift_jumps(model, system, point, trial, k, skip_first, lines[0], rng)
@@ -203,7 +201,7 @@ def move_blocks(
     return chance
 
 
-@spliced
+@kernel(allocates=False, spliced=True)
 def step(
     model: Model, sites: Sites, tuning: Tuning, state: State, heat: Heat, tally: Floats, rng: np.random.Generator
 ) -> None:

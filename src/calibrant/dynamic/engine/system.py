@@ -9,7 +9,6 @@ from calibrant.core.arrays import Floats, Ints
 from calibrant.core.densities import constrain
 from calibrant.core.distributions import NORMAL
 from calibrant.core.jit import kernel
-from calibrant.dynamic.engine.calling import internal
 from calibrant.dynamic.engine.records import (
     AUTOREGRESSION,
     DECAY,
@@ -94,8 +93,7 @@ def stable_factor(alpha: float, root: float, exponential: float) -> float:
     return math.sqrt(2 * math.sin(half * rest)) * math.exp(power / alpha)
 
 
-@internal
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def relabel(
     markov: Ints, components: Ints, gap_index: Ints, old: System, new: System, how: int, rng: np.random.Generator
 ) -> float:
@@ -136,8 +134,7 @@ def relabel(
     return log_ratio
 
 
-@internal
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def fill_processes(processes: Processes, system: System, squares: Floats) -> None:
     """Write each Gaussian process's recursion into the system."""
     for p in range(len(processes.runs)):
@@ -160,8 +157,7 @@ def law_to_correct(components: Ints, laws: Floats, label: int) -> int:
     return law if law != NO_LAW and laws[law, 0] != NORMAL else NO_LAW
 
 
-@internal
-@kernel(allocates=False, inline=True)
+@kernel(allocates=False, inline=True, internal=True)
 def noise_index(model: Model, k: int, t: int) -> int:
     """The place of Markov parameter k's noise at step t."""
     return model.n_constants + t * (len(model.noises) - model.n_constants) + k

@@ -15,7 +15,6 @@ import numpy as np
 
 from calibrant.core.arrays import Floats, Ints
 from calibrant.core.jit import kernel
-from calibrant.dynamic.engine.calling import internal
 from calibrant.dynamic.engine.density import correction
 from calibrant.dynamic.engine.records import (
     DECAY,
@@ -36,8 +35,7 @@ from calibrant.dynamic.recursion import sandwich
 _plain = cast(Callable[[int], int], np.int64)  # so that callees are not compiled for each literal too
 
 
-@internal
-@kernel(allocates=False, fast=True)
+@kernel(allocates=False, fast=True, internal=True)
 def factorise(model: Model, sites: Sites, system: System, weight: float, scratch: Scratch, n_states: int) -> None:
     """Find the law of each noise variate given those before it, under the sites to the power ``weight``."""
     owners, noises, entries, n_constants = model.owners, model.noises, model.entries, model.n_constants
@@ -65,8 +63,7 @@ def factorise(model: Model, sites: Sites, system: System, weight: float, scratch
     system.totals[1] = _log_product(system.sd)
 
 
-@internal
-@kernel(allocates=False, fast=True)
+@kernel(allocates=False, fast=True, internal=True)
 def factorise_single(
     model: Model, sites: Sites, system: System, weight: float, scratch: Scratch, n_states: int
 ) -> None:
@@ -98,8 +95,7 @@ def factorise_single(
     system.totals[1] = _log_product(system.sd)
 
 
-@internal
-@kernel(allocates=False, fast=True)
+@kernel(allocates=False, fast=True, internal=True)
 def _prepare(model: Model, system: System, weight: float, precision: Floats, pull: Floats) -> None:
     """Write each Markov step's coefficients and what multiplies the sites, and clear the quadratic."""
     for k in range(len(model.markov)):
@@ -118,8 +114,7 @@ def _prepare(model: Model, system: System, weight: float, precision: Floats, pul
             precision[i, j] = 0.0
 
 
-@internal
-@kernel(allocates=False, fast=True, inline=True)
+@kernel(allocates=False, fast=True, inline=True, internal=True)
 def _site_pull(sites: Sites, factors: Floats, t: int, k: int, n_parameters: int) -> float:
     """The slope of a step's site at 0, before parameter k's own factor."""
     total: float = factors[k] * sites.slope[t, k]
@@ -128,8 +123,7 @@ def _site_pull(sites: Sites, factors: Floats, t: int, k: int, n_parameters: int)
     return total
 
 
-@internal
-@kernel(allocates=False, fast=True, inline=True)
+@kernel(allocates=False, fast=True, inline=True, internal=True)
 def _take_out(moved: Ints, t: int, index: int, system: System, precision: Floats, pull: Floats, n: int) -> None:
     """Integrate out the noise variate that moves a run of states."""
     gain, loading, curvature, push = system.gain[index], system.loading[t], 0.0, 0.0
@@ -162,8 +156,7 @@ def _log_product(factors: Floats) -> float:
     return total + math.log(product)
 
 
-@internal
-@kernel(allocates=False, fast=True)
+@kernel(allocates=False, fast=True, internal=True)
 def trace(model: Model, system: System, point: Point, vectors: Floats, from_white: bool, n_states: int) -> None:
     """Run the recursion forwards. It fills in ``x``, and the noise from the white coordinates or the reverse."""
     n, n_slots, state, before = _plain(n_states), len(model.noises), vectors[0], vectors[1]
@@ -183,8 +176,7 @@ def trace(model: Model, system: System, point: Point, vectors: Floats, from_whit
                 point.x[t, model.owners[i]], total = total, 0.0
 
 
-@internal
-@kernel(allocates=False, fast=True)
+@kernel(allocates=False, fast=True, internal=True)
 def trace_single(model: Model, system: System, point: Point, vectors: Floats, from_white: bool, n_states: int) -> None:
     n, state, value = _plain(n_states), vectors[0], 0.0
     for i in range(n):
@@ -199,8 +191,7 @@ def trace_single(model: Model, system: System, point: Point, vectors: Floats, fr
             point.x[t, i] = state[i]
 
 
-@internal
-@kernel(allocates=False, fast=True, inline=True)
+@kernel(allocates=False, fast=True, inline=True, internal=True)
 def _noise(system: System, point: Point, index: int, first: float, state: Floats, from_white: bool, n: int) -> float:
     """Match one noise variate and its white coordinate, and return the former. ``first`` stands for state 0."""
     expected = system.mean[index]
@@ -214,8 +205,7 @@ def _noise(system: System, point: Point, index: int, first: float, state: Floats
     return noise
 
 
-@internal
-@kernel(allocates=False, fast=True)
+@kernel(allocates=False, fast=True, internal=True)
 def kick(
     model: Model, system: System, point: Point, scratch: Scratch, exact: float, size: float, n_states: int
 ) -> None:
@@ -237,8 +227,7 @@ def kick(
             later[model.entries[entry, 1]] += system.matrix[t, entry] * now[model.entries[entry, 0]]
 
 
-@internal
-@kernel(allocates=False, fast=True)
+@kernel(allocates=False, fast=True, internal=True)
 def kick_single(
     model: Model, system: System, point: Point, scratch: Scratch, exact: float, size: float, n_states: int
 ) -> None:
@@ -257,8 +246,7 @@ def kick_single(
             totals[j] -= system.gain[i - 1, j] * slope
 
 
-@internal
-@kernel(allocates=False, fast=True, inline=True)
+@kernel(allocates=False, fast=True, inline=True, internal=True)
 def _push(
     laws: Floats, system: System, point: Point, momentum: Floats, index: int, slope: float, exact: float, size: float
 ) -> float:

@@ -43,7 +43,7 @@ def label_tiles(tiles: Tiles, masses: Floats, work: Floats, counts: Floats, rng:
                     label_row(work, lane, width, weights[lane], counts[first:], rng)
 
 
-@kernel(allocates=False, inline=True)
+@kernel(allocates=False, inline=True, internal=True)
 def _uniform(seed: np.uint64, index: int) -> float:
     """Output ``index`` of the generator SplitMix64. It vectorises; a call of ``rng`` costs more than a whole label."""
     bits = seed + np.uint64(index + 1) * np.uint64(0x9E3779B97F4A7C15)
@@ -52,7 +52,7 @@ def _uniform(seed: np.uint64, index: int) -> float:
     return float(np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11))) * 2.0**-53
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def label_row(work: Floats, lane: int, width: int, weight: float, counts: Floats, rng: np.random.Generator) -> None:
     """Add a multinomial draw to the counts. ``work[: width + 1, lane]`` is a running sum from the background on."""
     left, last = int(weight + 0.5), width

@@ -32,7 +32,7 @@ class Leaps(NamedTuple):
     exposure: Floats
     n_objects: float
 
-    @kernel(allocates=False, inline=True)
+    @kernel(allocates=False, inline=True, internal=True)
     def leap(self, tiles: Tiles, fractions: Floats, weight: float, work: Floats, rng: np.random.Generator) -> float:
         """Try to replace ``fractions``, whose ``log_weight`` is given. Returns that of the fractions that result."""
         normals, proposal, left = work[0], work[1, : len(fractions)], 1.0
@@ -52,7 +52,7 @@ class Leaps(NamedTuple):
             fractions[k] = proposal[k]
         return proposed
 
-    @kernel(allocates=False)
+    @kernel(allocates=False, internal=True)
     def log_weight(self, tiles: Tiles, fractions: Floats) -> float:
         """The posterior's density over the proposal's."""
         total, detected = log_likelihood(tiles, fractions), 0.0

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from calibrant.core.arrays import Floats, Ints
+from calibrant.core.copying import copy
 from calibrant.core.jit import kernel
 from calibrant.population.engines.labels import label_row, label_tiles
 from calibrant.population.engines.leaps import Leaps
-from calibrant.population.lanes import copy
 from calibrant.population.tiles import Tiles
 
 _LARGEST_POISSON_MEAN = 1e15
@@ -81,7 +81,7 @@ def run_sweeps(
         _record(trace, draw, state)
 
 
-@kernel(allocates=False, inline=True)
+@kernel(allocates=False, inline=True, internal=True)
 def _record(trace: Trace, draw: int, state: State) -> None:
     n_bins = len(state.fractions)
     for k in range(n_bins):
@@ -94,7 +94,7 @@ def _record(trace: Trace, draw: int, state: State) -> None:
         trace.response[draw, entry] = state.response[entry // n_bins, entry % n_bins]
 
 
-@kernel(allocates=False, inline=True)
+@kernel(allocates=False, inline=True, internal=True)
 def _sweep(tiles: Tiles, model: Conjugate, state: State, rng: np.random.Generator) -> None:
     n_bins, has_rates = len(state.fractions), len(model.gamma_rates) > 0
     masses, counts, weighted = state.masses, state.counts, state.nodes[0]
@@ -124,13 +124,13 @@ def _sweep(tiles: Tiles, model: Conjugate, state: State, rng: np.random.Generato
         _set_masses(model, state, rng.standard_gamma(n_signal + 1) / (1 + 1 / model.signal_scale))
 
 
-@kernel(allocates=False, inline=True)
+@kernel(allocates=False, inline=True, internal=True)
 def _detection(model: Conjugate, state: State, k: int) -> float:
     chance: float = model.exposure[k] * state.selection[k] * state.efficiency[k]
     return chance
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def _set_masses(model: Conjugate, state: State, n_detected: float) -> None:
     """Scale the fractions so that this many detections are expected."""
     share = 0.0
@@ -140,7 +140,7 @@ def _set_masses(model: Conjugate, state: State, n_detected: float) -> None:
         state.masses[k] = state.fractions[k] * (n_detected / max(share, _LEAST_DETECTED_SHARE))
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def _add_missed(model: Conjugate, state: State, rng: np.random.Generator) -> None:
     """Count the objects that would be seen if every bin were as visible as the best. More would only slow mixing."""
     best = 0.0
@@ -152,7 +152,7 @@ def _add_missed(model: Conjugate, state: State, rng: np.random.Generator) -> Non
             state.counts[k] += _poisson(state.masses[k] * shortfall, rng)
 
 
-@kernel(allocates=False, inline=True)
+@kernel(allocates=False, inline=True, internal=True)
 def _draw_population(model: Conjugate, state: State, rng: np.random.Generator) -> None:
     """Draw the fractions, and the rates if there are any, given the counts."""
     parents, counts, n_bins = model.parents, state.counts, len(state.fractions)
@@ -179,7 +179,7 @@ def _draw_population(model: Conjugate, state: State, rng: np.random.Generator) -
             state.masses[k] = shares[k]
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def _draw_selection(model: Conjugate, state: State, rng: np.random.Generator) -> None:
     for k in range(len(state.selection)):
         offered = state.masses[k] * model.exposure[k] * state.efficiency[k]
@@ -189,7 +189,7 @@ def _draw_selection(model: Conjugate, state: State, rng: np.random.Generator) ->
         state.selection[k] = found / (found + missed)
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def _label_channels(model: Conjugate, state: State, masses: Floats, rng: np.random.Generator) -> None:
     """Label the events of each channel, and leave those counts in place of its response, which is drawn next."""
     response, work, n_bins = state.response, state.work, len(state.fractions)
@@ -203,7 +203,7 @@ def _label_channels(model: Conjugate, state: State, masses: Floats, rng: np.rand
             state.counts[k] += response[channel, k]
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def _draw_response(model: Conjugate, state: State, rng: np.random.Generator) -> None:
     """Every bin has tallied events, so a column's sum cannot underflow."""
     response, missed, seen, n_bins = state.response, len(model.observed), state.nodes[0], len(state.fractions)
@@ -223,7 +223,7 @@ def _draw_response(model: Conjugate, state: State, rng: np.random.Generator) -> 
             response[channel, k] *= seen[k]
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def _split_gamma(shape: float, rng: np.random.Generator) -> tuple[float, float]:
     """A Gamma variate as ``value * exp(-penalty)``, because a small shape makes the product underflow."""
     if shape >= 1:
@@ -231,7 +231,7 @@ def _split_gamma(shape: float, rng: np.random.Generator) -> tuple[float, float]:
     return rng.standard_gamma(shape + 1), rng.standard_exponential() / shape
 
 
-@kernel(allocates=False, inline=True)
+@kernel(allocates=False, inline=True, internal=True)
 def _gamma_or_zero(shape: float, most_penalty: float, rng: np.random.Generator) -> float:
     """A Gamma variate, split as above so that a negligible one, as most in a large response are, costs little."""
     if shape >= 1:

@@ -29,12 +29,12 @@ class LinearChart(NamedTuple):
     rates: Floats
     sum_exponent: float
 
-    @kernel(allocates=False, inline=True)
+    @kernel(allocates=False, inline=True, internal=True)
     def fill_masses(self, position: Floats, work: Floats, masses: Floats) -> None:
         for k in range(len(self.units)):
             masses[k] = self.units[k] * position[k]
 
-    @kernel(allocates=False)
+    @kernel(allocates=False, internal=True)
     def log_prior(self, position: Floats, work: Floats, masses: Floats) -> float:
         total, mass = 0.0, 0.0
         for k in range(len(self.units)):
@@ -44,7 +44,7 @@ class LinearChart(NamedTuple):
                 total += self.exponents[k] * math.log(position[k] + self.softening[k] * (self.exponents[k] < 0))
         return total + self.sum_exponent * math.log(mass)
 
-    @kernel(allocates=False, inline=True, fast=True)
+    @kernel(allocates=False, inline=True, fast=True, internal=True)
     def pull_back(self, position: Floats, work: Floats, masses: Floats, slopes: Floats, gradient: Floats) -> None:
         mass = 0.0
         for k in range(len(self.units)):
@@ -67,7 +67,7 @@ class LogChart(NamedTuple):
     level: Floats
     rates: Floats
 
-    @kernel(allocates=False)
+    @kernel(allocates=False, internal=True)
     def fill_masses(self, position: Floats, work: Floats, masses: Floats) -> None:
         n_bins, log_masses = len(self.level), work[0]
         for node in range(len(self.parents) + 1):
@@ -79,7 +79,7 @@ class LogChart(NamedTuple):
         for k in range(n_bins):
             masses[k] = math.exp(position[k] - log_total)
 
-    @kernel(allocates=False)
+    @kernel(allocates=False, internal=True)
     def log_prior(self, position: Floats, work: Floats, masses: Floats) -> float:
         total, level = 0.0, 0.0
         for node in range(len(self.parents)):
@@ -90,7 +90,7 @@ class LogChart(NamedTuple):
             level += self.level[k] * position[k]
         return total - 0.5 * level**2
 
-    @kernel(allocates=False)
+    @kernel(allocates=False, internal=True)
     def pull_back(self, position: Floats, work: Floats, masses: Floats, slopes: Floats, gradient: Floats) -> None:
         log_masses, pulls, level = work[0], work[1], 0.0
         for node in range(len(self.parents) + 1):
@@ -131,7 +131,7 @@ class LogisticChart(NamedTuple):
     coupling: Floats  # the first rows of a strictly upper triangle; times the coefficients, it comes off the pull
     spectrum: Spectrum
 
-    @kernel(allocates=False, fast=True)
+    @kernel(allocates=False, fast=True, internal=True)
     def fill_masses(self, position: Floats, work: Floats, masses: Floats) -> None:
         size, coefficients, scales = len(self.pull), work[_COEFFICIENTS], work[_SCALES]
         n_fixed, free = size - len(self.spectrum.base), position[size : size + len(self.spectrum.priors)]
@@ -155,7 +155,7 @@ class LogisticChart(NamedTuple):
         for k in range(len(self.mean)):
             masses[k] = math.exp(logs[k] - peak)
 
-    @kernel(allocates=False)
+    @kernel(allocates=False, internal=True)
     def log_prior(self, position: Floats, work: Floats, masses: Floats) -> float:
         size, total = len(self.pull), 0.0
         for j in range(size):
@@ -164,7 +164,7 @@ class LogisticChart(NamedTuple):
             total += constrain(self.spectrum.priors[h], position[size + h]).log_density
         return total
 
-    @kernel(allocates=False, fast=True)
+    @kernel(allocates=False, fast=True, internal=True)
     def pull_back(self, position: Floats, work: Floats, masses: Floats, slopes: Floats, gradient: Floats) -> None:
         size, by_coefficient, by_log_scale = len(self.pull), work[_BY_COEFFICIENT], work[_BY_BIN]
         for k in range(len(self.mean)):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calibrant.core.arrays import Floats
+from calibrant.core.copying import copy
 from calibrant.core.densities import softplus
 from calibrant.core.jit import kernel
 from calibrant.population import lanes, tiles
@@ -34,7 +35,7 @@ class Table(NamedTuple):
             total += x[j] * (self.linear[j] - 0.5 * work[j])
         return total
 
-    @kernel(allocates=False)
+    @kernel(allocates=False, internal=True)
     def fill_gradient(self, x: Floats, gradient: Floats) -> None:
         tiles.multiply(self.curvature, x, gradient)
         for j in range(len(x)):
@@ -86,7 +87,7 @@ class Posterior(NamedTuple):
         spread_masses(self.layout, position, self.work)
         return self.log_prior(position) + table.value(self.work[X, : len(self.layout.exposure)], self.work[SPARE])
 
-    @kernel(allocates=False)
+    @kernel(allocates=False, internal=True)
     def fill_gradient(self, position: Floats, gradient: Floats) -> None:
         self.chart.fill_masses(position, self.chart_work, self.work[MASSES])
         spread_masses(self.layout, position, self.work)
@@ -94,20 +95,20 @@ class Posterior(NamedTuple):
         gather_slopes(self.layout, position, self.work, gradient)
         self.chart.pull_back(position, self.chart_work, self.work[MASSES], self.work[MASS_SLOPES], gradient)
 
-    @kernel(allocates=False)
+    @kernel(allocates=False, internal=True)
     def fill_unit_effects(self, position: Floats, x: Floats, detections: Floats) -> None:
         """With a ``LinearChart``, the x and each bin's expected detections when every mass's coordinate is 1."""
         layout, work = self.layout, self.work
-        lanes.copy(self.chart.units, work[MASSES])  # type: ignore[union-attr]
+        copy(self.chart.units, work[MASSES])  # type: ignore[union-attr]
         spread_masses(layout, position, work)
-        lanes.copy(work[X], x)
+        copy(work[X], x)
         n_dims, n_cells = layout.cell_offsets.shape
         for k in range(layout.n_bins):
             detections[k] = 1e-100  # never zero, so that one may divide by it
             for j in range(k * n_cells, (k + 1) * n_cells):
                 detections[k] += work[EXPOSURE, j] * work[CELLS if n_dims else MASSES, j]
 
-    @kernel(allocates=False)
+    @kernel(allocates=False, internal=True)
     def log_prior(self, position: Floats) -> float:
         """Everything but the table's part, after a forward pass at this position."""
         own = self.chart.log_prior(position, self.chart_work, self.work[MASSES])
@@ -122,7 +123,7 @@ def new_posterior(chart: Chart, layout: Layout, table: Table) -> Posterior:
     return Posterior(chart, layout, table, work_array(chart), work)
 
 
-@kernel(allocates=False, fast=True)
+@kernel(allocates=False, fast=True, internal=True)
 def spread_masses(layout: Layout, position: Floats, work: Floats) -> None:
     """From the masses of the bins to x. EFFICIENCY is a further chance of detection that a caller may have set."""
     n_dims, n_cells = layout.cell_offsets.shape
@@ -157,7 +158,7 @@ def spread_masses(layout: Layout, position: Floats, work: Floats) -> None:
         work[X, j] *= work[SELECTION, j // n_cells]
 
 
-@kernel(allocates=False, fast=True)
+@kernel(allocates=False, fast=True, internal=True)
 def gather_slopes(layout: Layout, position: Floats, work: Floats, gradient: Floats) -> None:
     """From the table's gradient in x to the gradient in the masses, and in every coordinate but the chart's."""
     n_dims, n_cells = layout.cell_offsets.shape
@@ -197,7 +198,7 @@ def gather_slopes(layout: Layout, position: Floats, work: Floats, gradient: Floa
             gradient[place] = by_slope
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def _log_prior_of_the_rest(layout: Layout, position: Floats, work: Floats) -> float:
     expected = work[SCALARS, SCALE] * work[SCALARS, DETECTED]
     total = layout.total_power * np.log(expected) - layout.total_rate * expected

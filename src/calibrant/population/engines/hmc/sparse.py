@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calibrant.core.arrays import Floats, Ints
+from calibrant.core.copying import copy
 from calibrant.core.jit import kernel
 from calibrant.population import lanes
 from calibrant.population.engines.hmc.trades import new_ledger, trade
@@ -57,7 +58,7 @@ class SparseMoves(NamedTuple):
             self.fill_unexplained(covariance, k, n_held if self.is_free[k] else 0, self.held_covariance[k])
         return n_held > 0
 
-    @kernel(allocates=False, fast=True)
+    @kernel(allocates=False, fast=True, internal=True)
     def fill_unexplained(self, covariance: Floats, k: int, n_rows: int, out: Floats) -> None:
         """Row k of the covariance less what the first rows of the factor explain, with exact zeros for held bins."""
         for row in range(n_rows):
@@ -67,7 +68,7 @@ class SparseMoves(NamedTuple):
         for j in range(len(covariance)):
             out[j] = (own[j] - out[j]) * is_free[j] * kept
 
-    @kernel(allocates=False)
+    @kernel(allocates=False, internal=True)
     def move_at_walls(
         self, moving: Posterior, judge: Table, position: Floats, density: float, rng: np.random.Generator
     ) -> float:
@@ -75,14 +76,14 @@ class SparseMoves(NamedTuple):
         settings, proposal = self.settings, self.spare
         trading_turn = int(2 * rng.random()) if settings.n_trades else -1
         for turn in range(2 if settings.n_trades else 1):
-            lanes.copy(position, proposal)
+            copy(position, proposal)
             if turn == trading_turn:
                 foreseen = trade(moving, settings.traders, settings.n_trades, proposal, self.ledger, rng)
             else:
                 foreseen = _redraw_tiny(moving.chart, settings.tiny, proposal, rng)  # type: ignore[arg-type]
             proposed = math.nan if math.isnan(foreseen) else moving.value(judge, proposal)
             if -rng.standard_exponential() < proposed - density - foreseen:
-                lanes.copy(proposal, position)
+                copy(proposal, position)
                 density = proposed
         return density
 
@@ -94,7 +95,7 @@ def sparse_moves(settings: Sparse, covariance: Floats, moving: Table) -> SparseM
     return SparseMoves(settings, held, factor, is_free, spare, new_ledger(moving))
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def _redraw_tiny(prior: LinearChart, tiny: Floats, proposal: Floats, rng: np.random.Generator) -> float:
     """Draw the tiny masses afresh from their prior. Returns the change in the softened prior; NaN if there are none."""
     change, any_tiny = 0.0, False

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from calibrant.core.arrays import Floats
+from calibrant.core.copying import copy
 from calibrant.core.jit import kernel
 from calibrant.population import lanes
 from calibrant.population.engines.hmc.sparse import Sparse, SparseMoves
@@ -89,18 +90,18 @@ def take_steps(
             acceptance, n_steps, force_is_kept = acceptance + chance / thin, n_steps + n_leaps, True
             diverging |= not error < DIVERGENCE
             if rng.random() < chance:
-                lanes.copy(proposal, position)
-                lanes.copy(vectors[_FORCE], vectors[_KEPT_FORCE])
+                copy(proposal, position)
+                copy(vectors[_FORCE], vectors[_KEPT_FORCE])
                 density, energy = proposed, energy + error
             if gain:
                 step_size = _adapted(tuning, step_size, chance, gain / math.sqrt(1 + draw))
-        lanes.copy(position, kept[draw, :size])
+        copy(position, kept[draw, :size])
         kept[draw, size], kept[draw, size + 1] = acceptance, diverging
         kept[draw, size + 2], kept[draw, size + 3] = energy, n_steps
     return step_size
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def _adapted(tuning: Tuning, step_size: float, chance: float, gain: float) -> float:
     """Softened walls cost proposals at any step size, so with walls a shrinking step lowers the aim."""
     target = tuning.target_acceptance
@@ -109,7 +110,7 @@ def _adapted(tuning: Tuning, step_size: float, chance: float, gain: float) -> fl
     return min(step_size * math.exp(gain * (chance - target)), 1.5)
 
 
-@kernel(allocates=False, fast=True)
+@kernel(allocates=False, fast=True, internal=True)
 def _leapfrog(
     moving: Posterior,
     covariance: Floats,
@@ -121,19 +122,19 @@ def _leapfrog(
 ) -> bool:
     """Move the proposal, its momentum and its velocity. False if the trajectory had to be abandoned."""
     size, force, push = len(covariance), vectors[_FORCE], vectors[_PUSH]
-    lanes.copy(gravity, vectors[_GRAVITY])
+    copy(gravity, vectors[_GRAVITY])
     lanes.times_matrix(vectors[_GRAVITY], covariance, vectors[_FALL])
     # Against an exponential wall the true force would fling the proposal away. This much turns it round.
     strongest = 2 * math.sqrt(size) + 4 / step
     for leap in range(n_leaps + 1):
         if leap == 0 and force_is_kept:
-            lanes.copy(vectors[_KEPT_FORCE], force)
+            copy(vectors[_KEPT_FORCE], force)
         else:
             moving.fill_gradient(vectors[_PROPOSAL], force)
             for k in range(len(gravity)):
                 force[k] -= gravity[k]
             if leap == 0:
-                lanes.copy(force, vectors[_KEPT_FORCE])
+                copy(force, vectors[_KEPT_FORCE])
         lanes.times_matrix(force, covariance, push)
         squared, kick = _dot(force, push, size), step / 2 if leap == 0 or leap == n_leaps else step
         if not squared < math.inf:
@@ -148,7 +149,7 @@ def _leapfrog(
     return True
 
 
-@kernel(allocates=False, fast=True, inline=True)
+@kernel(allocates=False, fast=True, inline=True, internal=True)
 def _fly(covariance: Floats, n_walls: int, remaining: float, vectors: Floats) -> bool:
     """Fall freely under the constant part of the force, and bounce wherever a mass reaches zero.
 
@@ -183,7 +184,7 @@ def _fly(covariance: Floats, n_walls: int, remaining: float, vectors: Floats) ->
     return False
 
 
-@kernel(allocates=False, fast=True, inline=True)
+@kernel(allocates=False, fast=True, inline=True, internal=True)
 def _dot(left: Floats, right: Floats, size: int) -> float:
     total = 0.0
     for j in range(size):

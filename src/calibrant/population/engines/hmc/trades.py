@@ -25,7 +25,7 @@ def new_ledger(table: Table) -> Floats:
     return lanes.aligned_zeros(_N_ROWS, max(table.rows.weights.size, lanes.whole_runs(len(table.linear))))
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def trade(
     moving: Posterior, traders: Ints, n_trades: int, position: Floats, ledger: Floats, rng: np.random.Generator
 ) -> float:
@@ -75,7 +75,7 @@ def trade(
     return moving.value(table, position) - start
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def _propose(own: float, rest: float, exponent: float, rng: np.random.Generator) -> tuple[float, float, float]:
     """New detections for the bin and for its rivals, and the log odds of the bin's prior and of the proposal."""
     if rng.random() < _SWAPS:
@@ -86,7 +86,7 @@ def _propose(own: float, rest: float, exponent: float, rng: np.random.Generator)
     return share * total, (1 - share) * total, math.log(odds)
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def _table_change(table: Table, ledger: Floats, first: int, stop: int) -> float:
     """What the ledger's change in x, which lies between these columns, adds to the table's value."""
     rows, curvature, x_change, total = table.rows, table.curvature, ledger[_X_CHANGE], 0.0
@@ -103,7 +103,7 @@ def _table_change(table: Table, ledger: Floats, first: int, stop: int) -> float:
     return total
 
 
-@kernel(allocates=False)
+@kernel(allocates=False, internal=True)
 def _enter(rows: tiles.Tiles, x_change: Floats, first: int, stop: int, products: Floats) -> None:
     for tile in range(len(rows.spans)):
         if _uses(rows, tile, first, stop):
@@ -111,12 +111,12 @@ def _enter(rows: tiles.Tiles, x_change: Floats, first: int, stop: int, products:
             lanes.store(products, tile, lanes.add(lanes.load(products, tile), change))
 
 
-@kernel(allocates=False, inline=True)
+@kernel(allocates=False, inline=True, internal=True)
 def _uses(rows: tiles.Tiles, tile: int, first: int, stop: int) -> bool:
     return bool(rows.spans[tile, 1] < stop and first < rows.spans[tile, 1] + rows.spans[tile, 2])
 
 
-@kernel(allocates=False, inline=True)
+@kernel(allocates=False, inline=True, internal=True)
 def _product_change(rows: tiles.Tiles, tile: int, x_change: Floats, first: int, stop: int) -> lanes.Lanes:
     stored, start, total = rows.spans[tile, 0], rows.spans[tile, 1], lanes.spread(0.0)
     for column in range(max(first, start), min(stop, start + rows.spans[tile, 2])):
