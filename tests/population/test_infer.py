@@ -11,6 +11,28 @@ SMALL = pop.Likelihoods.from_gaussian(np.linspace(0.05, 0.95, 12), 0.2, BINS)
 LARGE = catalogue(2000, 6, np.random.default_rng(0))
 
 
+@pytest.mark.parametrize("concentration", [0.3, 0.02])
+def test_a_bin_that_is_never_seen_keeps_its_prior(concentration):
+    """Its fraction is Beta(a, 2a) whatever the data. Chance passes 4.5 errors about once in 1e5 runs."""
+    rng, selection = np.random.default_rng(0), pop.Selection(on_truth=[1.0, 0.5, 0.0])
+    data = pop.Likelihoods.from_gaussian(rng.normal(rng.uniform(0, 2, 100), 0.3), 0.3, pop.Bins.linear(0, 3, 3))
+    fit = pop.infer(data, pop.Dirichlet(concentration), selection=selection, within="flat", rng=0)
+    unseen = fit.draws["fractions"][..., 2]
+    assert fit.diagnosis.passed
+    assert abs(unseen.mean() - 1 / 3) < 4.5 * cb.diagnostics.mcse(unseen)
+
+
+def test_a_steep_selection_or_a_short_warm_up_rules_out_leaps():
+    rng = np.random.default_rng(0)
+    data = pop.Likelihoods.from_gaussian(rng.normal(rng.uniform(0, 6, 140), 0.5), 0.5, pop.Bins.linear(0, 6, 6))
+    options = {"within": "flat", "rng": 0}
+    steep = pop.infer(data, selection=pop.Selection(on_truth=np.logspace(0, -5, 6)), **options)
+    assert (steep.engine, steep.diagnosis.passed) == ("hmc", True)
+    assert "leap" not in pop.infer(data, n_warmup=50, **options).engine_reason
+    leaping = pop.infer(data, n_warmup=200, **options)
+    assert ("leap" in leaping.engine_reason, leaping.details["n_warmup"]) == (True, 200)
+
+
 def test_the_choices_are_recorded_with_their_reasons():
     small, large = pop.infer(SMALL, rng=0), pop.infer(LARGE, rng=0)
     assert (small.engine, small.within, large.engine, large.within) == ("gibbs", "flat", "hmc", "slopes")

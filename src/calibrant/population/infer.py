@@ -86,7 +86,7 @@ def fit_model(
     _require_feasible(model, settings)
     name, reason = settings.engine, "it was asked for"
     if name == "auto":
-        name, reason = choose_engine(model, settings.draws_kept)
+        name, reason = choose_engine(model, settings)
     if (lack := _engine(name).refusal(model)) is not None:
         able = [repr(other) for other in EXACT_ENGINES if _engine(other).refusal(model) is None]
         way_out = f"Use engine={' or '.join(able)}." if able else "No exact engine can fit this model either."

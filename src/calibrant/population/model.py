@@ -22,7 +22,7 @@ from calibrant.population.likelihoods import Block, Likelihoods
 from calibrant.population.measurements.base import Band, RowError, scaled_rows
 from calibrant.population.priors.base import Form, Prior, softmax
 from calibrant.population.priors.rates import GammaRates, RateForm
-from calibrant.population.priors.trees import Dirichlet
+from calibrant.population.priors.trees import Dirichlet, TreeForm
 from calibrant.population.selection import Detection, Selection
 from calibrant.population.tiles import NEGLIGIBLE, Tiles, join_tiles, log_likelihoods, tile_rows
 
@@ -30,6 +30,8 @@ SLOPE_SD = 3.0
 WITHIN = ("auto", "flat", "slopes")
 # Below this bias, in posterior standard deviations, a 95% interval still covers 93%.
 _HARMLESS_BIAS = 0.4
+_HARDLY_SEEN = 1e-3  # of the best bin's exposure
+_LIGHT_TAIL = 3.0
 
 
 class Intensity(NamedTuple):
@@ -102,6 +104,18 @@ class Model:
         known = self.detection.on_truth * self.detection.on_measurement
         efficiency = self.data.efficiency_on(self.slopes)
         return known if efficiency is None or self.data.response_concentration is not None else known * efficiency
+
+    @property
+    def hides_a_heavy_tail(self) -> bool:
+        """Whether a bin that is hardly seen could hold nearly everything.
+
+        Its mass has a power-law tail, whose index is the concentration of the bins that are seen.
+        """
+        if not isinstance(self.form, TreeForm):
+            return False
+        exposure = self.exposure.reshape(self.bins.n_bins, -1).mean(axis=1)
+        is_seen = exposure > _HARDLY_SEEN * exposure.max()
+        return not is_seen.all() and bool(self.form.concentrations[: len(is_seen)][is_seen].sum() < _LIGHT_TAIL)
 
     def blocks(self) -> Iterator[Block]:
         """The rows L_i, which include a known selection on the truth."""

@@ -74,10 +74,10 @@ def join_tiles(parts: Sequence[Tiles]) -> Tiles:
     spans, *by_tile = (np.concatenate(arrays) for arrays in list(zip(*parts, strict=True))[1:])
     order = np.argsort(2 * spans[:, 1] + spans[:, 2], kind="stable")
     spans[order, 0] = np.cumsum(spans[order, 2]) - spans[order, 2]
-    values, places = lanes.aligned_zeros(int(spans[:, 2].sum()), WIDTH, dtype=np.float32), iter(spans[:, 0].tolist())
-    for part in parts:
-        for (stored, _, width), place in zip(part.spans.tolist(), places, strict=False):
-            values[place : place + width] = part.values[stored : stored + width]
+    values = lanes.aligned_zeros(int(spans[:, 2].sum()), WIDTH, dtype=np.float32)
+    sources = (part.values[stored : stored + width] for part in parts for stored, _, width in part.spans.tolist())
+    for place, source in zip(spans[:, 0].tolist(), sources, strict=True):
+        values[place : place + len(source)] = source
     return Tiles(values, spans[order], *(array[order] for array in by_tile))
 
 

@@ -9,6 +9,7 @@ time.
 import numpy as np
 
 from calibrant.population.engines import gibbs
+from calibrant.population.engines.base import Settings
 from calibrant.population.engines.leaps import can_leap
 from calibrant.population.model import Model
 from calibrant.population.priors.rates import RateForm
@@ -23,7 +24,7 @@ _SMALL_RESPONSE = 100  # entries
 _WELL_FILLED = 0.75  # of them
 
 
-def choose_engine(model: Model, n_draws: int) -> tuple[str, str]:
+def choose_engine(model: Model, settings: Settings) -> tuple[str, str]:
     """An engine's name, and the reason."""
     data, is_conjugate = model.data, gibbs.refusal(model) is None
     if (response := data.response_concentration) is not None:
@@ -32,11 +33,13 @@ def choose_engine(model: Model, n_draws: int) -> tuple[str, str]:
         if response.size <= _SMALL_RESPONSE and np.mean(response >= 1) >= _WELL_FILLED and _sweeps_needed(model) > 3:
             return "nuts", "the response is inferred, small and well filled, and it mixes the bins too much for Gibbs"
         return "gibbs", "the response is inferred, and every update is conjugate"
-    if can_leap(model):
+    if can_leap(model, settings.n_warmup):
         return "gibbs", "the catalogue is small, and the bins are few enough to leap between whole populations"
+    if model.hides_a_heavy_tail:
+        return "hmc", "a bin is hardly seen, and Gibbs could miss that it may hold most of the population"
     n_bins = model.bins.n_bins
     sweep = np.minimum(data.weights, 10 * n_bins).sum() + _GIBBS_PER_BIN * n_bins
-    step = _HMC_PER_BIN * n_bins + _HMC_WARM_UP / n_draws
+    step = _HMC_PER_BIN * n_bins + _HMC_WARM_UP / settings.draws_kept
     if is_conjugate and model.detection.beta is None and sweep < step and sweep * _sweeps_needed(model) < step:
         return "gibbs", "the catalogue is small for its bins and errors, and every update is conjugate"
     return "hmc", "it is the fastest exact engine for a model of this kind and size"

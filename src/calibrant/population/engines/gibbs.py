@@ -16,7 +16,7 @@ from calibrant.core.rng import stream
 from calibrant.core.threads import map_threads
 from calibrant.diagnostics.convergence.ess import autocorrelation_time
 from calibrant.population.engines.base import Run, Sampled, Settings
-from calibrant.population.engines.leaps import Leaps, can_leap, fit_leaps
+from calibrant.population.engines.leaps import FIRST_SWEEPS, Leaps, can_leap, fit_leaps
 from calibrant.population.engines.sweep import Conjugate, State, Trace, run_sweeps
 from calibrant.population.lanes import WIDTH, aligned_zeros
 from calibrant.population.model import Model
@@ -32,7 +32,6 @@ _WORK_BUDGET = 1e11  # for a whole run, in visits to an entry of the table
 _LEAST_BUDGET = 16  # sweeps for each draw, however large the table
 _VISITS_PER_VARIATE = 50
 _WARMUP_DRAWS = 200
-_FIRST_SWEEPS = 80  # before any leap
 _WARMUP_TIMES = 10  # autocorrelation times that the last stretch of warm-up must span
 _LEAST_ESS_PER_CHAIN = 160
 _UNDERFLOW = 750.0
@@ -195,7 +194,7 @@ def _warm_up(chains: Sequence[GibbsChain], settings: Settings, most_thin: int, n
     fixed = settings.n_warmup
     thin, taken = max(1, (fixed or 0) // _WARMUP_DRAWS), 0
     n_draws = _WARMUP_DRAWS if fixed is None else fixed // thin
-    leaping = can_leap(chains[0].model) and n_draws >= _FIRST_SWEEPS
+    leaping = can_leap(chains[0].model, fixed)
 
     def stretch(n_draws: int) -> list[Batch]:
         batches = map_threads(lambda chain: chain.advance(n_draws, thin), chains, n_jobs)
@@ -207,8 +206,8 @@ def _warm_up(chains: Sequence[GibbsChain], settings: Settings, most_thin: int, n
         return batches
 
     if leaping:
-        stretch(_FIRST_SWEEPS)
-        taken += _FIRST_SWEEPS * thin
+        stretch(FIRST_SWEEPS)
+        taken, n_draws = FIRST_SWEEPS * thin, n_draws if fixed is None else n_draws - FIRST_SWEEPS
     while True:
         batches, taken = stretch(n_draws), taken + n_draws * thin
         settled = np.stack([_watched(batch)[n_draws // 5 :] for batch in batches])

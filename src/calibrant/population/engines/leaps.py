@@ -17,8 +17,10 @@ from calibrant.population.tiles import Tiles, log_likelihood
 
 _MOST_BINS = 6
 _MOST_OBJECTS = 150  # with more, the first sweeps see too little of the posterior to fit it
+_STEEPEST_SELECTION = 100  # the same holds past this ratio of exposures
 _LEAST_CONCENTRATION = 0.5  # below it, a root's density has no bound at zero
 _WIDENING = 1.15
+FIRST_SWEEPS = 80  # before any leap
 
 
 class Leaps(NamedTuple):
@@ -65,11 +67,13 @@ class Leaps(NamedTuple):
         return total - self.n_objects * math.log(detected)
 
 
-def can_leap(model: Model) -> bool:
+def can_leap(model: Model, n_warmup: int | None) -> bool:
     """Whether the model is small, and infers only fractions, under a Dirichlet prior that is not sparse."""
     form, inferred = model.form, model.detection.beta is not None or model.data.response_concentration is not None
     is_small = model.bins.n_bins <= _MOST_BINS and model.data.n_objects <= _MOST_OBJECTS
     if inferred or model.has_total or model.slopes or not is_small:
+        return False
+    if (n_warmup or math.inf) < 2 * FIRST_SWEEPS or model.exposure.max() > _STEEPEST_SELECTION * model.exposure.min():
         return False
     return isinstance(form, TreeForm) and form.is_dirichlet and bool(form.concentrations.min() >= _LEAST_CONCENTRATION)
 

@@ -104,7 +104,7 @@ class Posterior(NamedTuple):
         copy(work[X], x)
         n_dims, n_cells = layout.cell_offsets.shape
         for k in range(layout.n_bins):
-            detections[k] = 1e-100  # never zero, so that one may divide by it
+            detections[k] = 0.0
             for j in range(k * n_cells, (k + 1) * n_cells):
                 detections[k] += work[EXPOSURE, j] * work[CELLS if n_dims else MASSES, j]
 

@@ -34,7 +34,8 @@ class SparseMoves(NamedTuple):
     held_covariance: Floats
     factor: Floats
     is_free: Floats
-    spare: Floats
+    column: Floats  # of the factor
+    proposal: Floats
     ledger: Floats
 
     @kernel(allocates=False, fast=True)
@@ -62,8 +63,8 @@ class SparseMoves(NamedTuple):
     def fill_unexplained(self, covariance: Floats, k: int, n_rows: int, out: Floats) -> None:
         """Row k of the covariance less what the first rows of the factor explain, with exact zeros for held bins."""
         for row in range(n_rows):
-            self.spare[row] = self.factor[row, k]
-        lanes.times_matrix(self.spare, self.factor[:n_rows], out)
+            self.column[row] = self.factor[row, k]
+        lanes.times_matrix(self.column, self.factor[:n_rows], out)
         own, is_free, kept = covariance[k], self.is_free, self.is_free[k]
         for j in range(len(covariance)):
             out[j] = (own[j] - out[j]) * is_free[j] * kept
@@ -73,7 +74,7 @@ class SparseMoves(NamedTuple):
         self, moving: Posterior, judge: Table, position: Floats, density: float, rng: np.random.Generator
     ) -> float:
         """Make both moves, in random order, and return the density where they end."""
-        settings, proposal = self.settings, self.spare
+        settings, proposal = self.settings, self.proposal
         trading_turn = int(2 * rng.random()) if settings.n_trades else -1
         for turn in range(2 if settings.n_trades else 1):
             copy(position, proposal)
@@ -91,8 +92,8 @@ class SparseMoves(NamedTuple):
 def sparse_moves(settings: Sparse, covariance: Floats, moving: Table) -> SparseMoves:
     """The moves, for a chain with this padded covariance that moves on this table."""
     held, factor = lanes.aligned_zeros(2, *covariance.shape)
-    is_free, spare = lanes.aligned_zeros(2, covariance.shape[1])
-    return SparseMoves(settings, held, factor, is_free, spare, new_ledger(moving))
+    is_free, column, proposal = lanes.aligned_zeros(3, covariance.shape[1])
+    return SparseMoves(settings, held, factor, is_free, column, proposal, new_ledger(moving))
 
 
 @kernel(allocates=False, internal=True)

@@ -1,7 +1,8 @@
 """Metropolis trades of mass between rival bins, which carry a sparse prior's masses to and from the wall.
 
-A trade redraws a bin's share of the detections that it holds with one or both rivals, whose ratio stays fixed. It
-changes few columns, so a ledger keeps each row's product and only the tiles that use those columns are visited.
+A trade redraws a bin's share of the detections that it holds with one or both rivals, whose ratio stays fixed. The
+expected detections do not change, so their term is left out. Few columns change, so a ledger keeps each row's product
+and only the tiles that use those columns are visited.
 """
 
 import math
@@ -14,6 +15,7 @@ from calibrant.population import lanes, tiles
 from calibrant.population.posterior.charts import LinearChart
 from calibrant.population.posterior.density import Posterior, Table, X
 
+_FIRST_RIVAL, _SECOND_RIVAL, _BOTH_RIVALS = range(3)
 _SWAPS = 0.2  # the share of trades that swap the two sides, as a lone object between two empty bins needs
 _FROM_THE_PRIOR = 0.4  # the share of the others that propose from the prior; the rest propose evenly
 # The rows of a ledger. The first two are for one unit of each bin's coordinate.
@@ -43,27 +45,28 @@ def trade(
         mass += prior.units[k] * position[k]
     for _ in range(n_trades):
         trader, company = int(rng.random() * len(traders)), int(rng.random() * 3)
-        bins = traders[trader, 0], traders[trader, 1 + company % 2], traders[trader, 2]
-        n_bins = 3 if company == 2 and bins[1] != bins[2] else 2
+        bins = traders[trader, 0], traders[trader, 2 if company == _SECOND_RIVAL else 1], traders[trader, 2]
+        n_bins = 3 if company == _BOTH_RIVALS and bins[1] != bins[2] else 2
         own, rest = detections[bins[0]] * position[bins[0]], 0.0
         for rival in range(1, n_bins):
             rest += detections[bins[rival]] * position[bins[rival]]
         new_own, new_rest, log_odds = _propose(own, rest, prior.exponents[bins[0]], rng)
         growth = new_rest / rest
-        if not 0 < growth < math.inf:
+        if not (0 < growth < math.inf and detections[bins[0]] > 0):
             continue
         after = new_own / detections[bins[0]], growth * position[bins[1]], growth * position[bins[2]]
-        power, new_mass, first, stop = -1.0, mass, len(table.linear), 0
+        # Each rival's prior and coordinate scale with the growth. The Jacobian of the share takes one power back.
+        power_of_growth, new_mass, first, stop = -1.0, mass, len(table.linear), 0
         for member in range(n_bins):
             k = bins[member]
             change = after[member] - position[k]
-            power += prior.exponents[k] + 1 if member else 0.0  # the rivals' prior, and the Jacobian
+            power_of_growth += prior.exponents[k] + 1 if member else 0.0
             log_odds -= prior.rates[k] * prior.units[k] * change
             new_mass += prior.units[k] * change
             for column in range(k * n_cells, (k + 1) * n_cells):
                 ledger[_X_CHANGE, column] = change * ledger[_UNIT_X, column]
             first, stop = min(first, k * n_cells), max(stop, (k + 1) * n_cells)
-        log_odds += power * math.log(growth) + prior.sum_exponent * math.log(new_mass / mass)
+        log_odds += power_of_growth * math.log(growth) + prior.sum_exponent * math.log(new_mass / mass)
         if -rng.standard_exponential() < log_odds + _table_change(table, ledger, first, stop):
             _enter(table.rows, ledger[_X_CHANGE], first, stop, ledger[_PRODUCTS])
             _enter(table.curvature, ledger[_X_CHANGE], first, stop, ledger[_BENT])

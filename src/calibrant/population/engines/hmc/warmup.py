@@ -67,7 +67,8 @@ def warm_up(model: Model, run: Run) -> Warm:
 
 def moves_in_masses(model: Model) -> bool:
     """Whether the prior is simple enough in the masses themselves to move in them."""
-    return model.has_rates or (isinstance(model.form, TreeForm) and model.form.is_dirichlet)
+    is_dirichlet = isinstance(model.form, TreeForm) and model.form.is_dirichlet
+    return model.has_rates or (is_dirichlet and not model.hides_a_heavy_tail)
 
 
 def autocorrelation_time(draws: Floats) -> float:
