@@ -6,7 +6,9 @@ import numba
 import numpy as np
 import pytest
 
+from calibrant.core import jit
 from calibrant.core.copying import copy
+from calibrant.dynamic.engine import moves
 
 CALLEE = """
 from typing import NamedTuple
@@ -86,6 +88,12 @@ def test_kernels_run_without_a_writable_cache_folder(run, tmp_path):
     nowhere = dict.fromkeys(("NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "HOME"), str(blocked / "inside"))
     assert run(**nowhere) == ["12", "3.5", "True"]
     assert not list(tmp_path.rglob("*.nbc"))
+
+
+def test_the_cache_follows_a_module_of_intrinsics(monkeypatch):
+    before = jit._fingerprint({moves.__name__})
+    monkeypatch.setitem(jit._source_digests, "calibrant.dynamic.engine.calling", "edited")
+    assert jit._fingerprint({moves.__name__}) != before
 
 
 def test_an_internal_kernel_serves_kernels_and_refuses_python():

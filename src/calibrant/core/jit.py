@@ -21,7 +21,7 @@ from numba.core.dispatcher import Dispatcher
 from numba.core.registry import CPUDispatcher
 from numba.core.runtime import rtsys
 from numba.core.typing import templates
-from numba.extending import lower_builtin
+from numba.extending import _Intrinsic, lower_builtin
 
 from calibrant.core.compiling import announce_compilation
 
@@ -198,6 +198,9 @@ def _home(value: object) -> str | None:
     """The module behind a global that can bring compiled code with it."""
     if isinstance(value, Dispatcher):
         return str(value.py_func.__module__)
+    if isinstance(value, _Intrinsic):
+        _record_source(value._defn)
+        return str(value._defn.__module__)
     if isinstance(value, type) and issubclass(value, tuple):
         return value.__module__
     if isinstance(value, ModuleType) and value.__name__ in _source_digests:

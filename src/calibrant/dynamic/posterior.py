@@ -27,7 +27,7 @@ MAX_WARMUP = 1_000_000
 # A default run's work in each chain, as engine.work counts it. Four chains take two to three minutes at most.
 WARMUP_BUDGET, SAMPLING_BUDGET = 8e9, 2.4e10
 _QUICK_WORK, _ENOUGH_DRAWS = 2e9, 400  # a slower run starts with fewer draws, but enough that it can pass
-_DEFAULT_VALUES, _FEWEST_FOR_MEMORY, _FEWEST_FOR_WORK = 2 * 10**8, 200, 20
+_DEFAULT_VALUES, _FEWEST_FOR_MEMORY, _FEWEST_FOR_WORK = 2 * 10**8, 200, 40
 _SHORT_SERIES, _MOST_EFFORT = 200, 5
 
 
@@ -81,6 +81,7 @@ def sample_posterior(
             plan.n_draws,
             thin=plan.thin,
             max_extension=max_extension or plan.max_extension,
+            is_budgeted=n_draws is None,
             n_jobs=n_jobs,
             progress=progress,
         )
@@ -108,9 +109,12 @@ def _default_plan(sampler: Sampler, most_draws: int) -> _Plan:
         thin = min(max(_SHORT_SERIES // layout.n_steps, 1), _MOST_EFFORT)
         sampler.tuning.sizes[HAMILTONIAN] /= thin
     work = thin * work_of_step(layout, sampler.tuning)
-    affordable = max(int(SAMPLING_BUDGET / work), 2 * _FEWEST_FOR_WORK)
-    n_draws = min(max(int(_QUICK_WORK / work), _ENOUGH_DRAWS), most_draws, affordable // 2)
-    return _Plan(n_draws, thin, min(affordable // n_draws, MAX_EXTENSION))
+    affordable = max(int(SAMPLING_BUDGET / work), _FEWEST_FOR_WORK)
+    n_draws = min(max(int(_QUICK_WORK / work), _ENOUGH_DRAWS), most_draws, affordable)
+    extension = min(2 ** int(math.log2(affordable / n_draws)), MAX_EXTENSION)
+    if extension <= 2:  # doubling would leave much of so small a budget unused
+        n_draws = min(affordable // extension, most_draws)
+    return _Plan(n_draws, thin, extension)
 
 
 def _label_probabilities(layout: Layout, counts: Floats) -> tuple[dict[str, Floats], dict[str, Floats]]:

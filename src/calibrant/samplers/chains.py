@@ -46,6 +46,7 @@ def run_chains(
     *,
     thin: int = 1,
     max_extension: int = 1,
+    is_budgeted: bool = False,
     n_jobs: int = 1,
     progress: Advance = no_progress,
 ) -> tuple[Draws, Diagnosis]:
@@ -56,6 +57,7 @@ def run_chains(
         n_draws: Draws to keep from each.
         thin: Steps per kept draw at first.
         max_extension: The longest run allowed, as a multiple of the first. 1 never extends.
+        is_budgeted: Whether a budget set the length, even if that leaves no room to extend.
         n_jobs: Threads.
         progress: A bar that counts kept draws; this adds them to its total.
     """
@@ -66,8 +68,8 @@ def run_chains(
         later = _advance_all(chains, n_draws - n_draws // 2, thin * extension, n_jobs, progress)
         draws = _join([_every_other(draws), later])
         diagnosis = diagnose(draws)
-    if max_extension > 1 and _longer_could_help(draws, diagnosis):
-        message = f"The run used its whole budget, {n_draws * thin * extension:,} steps in each chain."
+    if (is_budgeted or max_extension > 1) and _longer_could_help(draws, diagnosis):
+        message = f"The run went as far as its budget allows, {n_draws * thin * extension:,} steps in each chain."
         advice = "Set n_draws to run for longer, or simplify the model."
         diagnosis = diagnosis.with_findings([Finding("budget-spent", "note", message, advice)])
     return draws, diagnosis

@@ -28,6 +28,7 @@ def move_burst(model: Model, sites: Sites, k: int, state: State, heat: Heat, rng
     """Propose to add a burst to a random level of parameter k, or to make three levels one."""
     system, point, trial, lines = state.system, state.point, state.trial, state.scratch.lines
     labels, fresh, adding = system.labels[k], model.markov[k, 1] - 1, rng.random() < 0.5
+    # n jumps leave n + 1 levels to add to, and n + 2 leave as many bursts to remove, so the chances of choosing cancel.
     n_choices, start = 1 if adding else -1, ZERO
     for t in range(1, len(labels)):
         n_choices += labels[t] == fresh

@@ -44,12 +44,12 @@ def factorise(model: Model, sites: Sites, system: System, weight: float, scratch
     _prepare(model, system, weight, precision, pull)
     for t in range(len(system.offset) - 1, -1, -1):
         for i in range(n):
-            k, weight = owners[i], system.readout[t, i] * factors[owners[i]]
-            if weight != 0:
-                pull[i] += weight * _site_pull(sites, factors, t, k, len(factors))
+            k, loading = owners[i], system.readout[t, i] * factors[owners[i]]
+            if loading != 0:
+                pull[i] += loading * _site_pull(sites, factors, t, k, len(factors))
                 for j in range(n):
                     precision[i, j] += (
-                        weight * sites.information[t, k, owners[j]] * factors[owners[j]] * system.readout[t, j]
+                        loading * sites.information[t, k, owners[j]] * factors[owners[j]] * system.readout[t, j]
                     )
         for slot in range(len(noises) - 1, n_constants - 1 if t else -1, -1):
             _take_out(noises[slot], t, t * (len(noises) - n_constants) + slot, system, precision, pull, n)
