@@ -8,6 +8,7 @@ import pytest
 from scipy import integrate, stats
 
 from calibrant import population as pop
+from calibrant.population.checks.misfits import value_misfits
 from calibrant.population.checks.mixture import mixture_below
 
 BINS = pop.Bins.linear(0, 1, 10)
@@ -124,3 +125,10 @@ def test_a_cut_that_drops_nothing_holds_each_axis_to_its_own_limits():
     data = pop.Likelihoods.from_gaussian(rng.normal(rng.random((200, 2)) + np.array([0, 20]), 0.1), 0.1, bins)
     cut = pop.Selection.from_cut([-5, 15], [6, 26], errors=0.1)
     assert pop.infer(data, selection=cut, within="flat", rng=0).passed
+
+
+@pytest.mark.parametrize("n_objects", [1, 3, 10])
+def test_a_few_right_objects_seldom_misfit(n_objects):
+    """At the stated 1 in 400, over 20 of 2,500 happens once in 3e5 runs. Six orders for so few objects give 55 at 1."""
+    rng = np.random.default_rng(0)
+    assert sum(bool(value_misfits(rng.random((1, n_objects)), np.ones(n_objects), "values")) for _ in range(2500)) <= 20

@@ -13,6 +13,8 @@ from calibrant.core.arrays import Floats
 
 LEVEL = 1e-4  # for each of about a dozen tests, so a right model is flagged less than once in 400 fits
 _SMALLEST_DEPARTURE = 0.1  # of a score's mean, in its own sd
+_HIGHEST_ORDER = 6
+_OBJECTS_PER_ORDER = 8  # with fewer, the chi-square law understates how often one far value looks like a shape
 _TAILS = np.array([2.0, 3.0, 4.0, 5.0])
 _OVERSTATED = "The errors are probably overstated. Check their units, and that they are standard deviations."
 
@@ -85,9 +87,11 @@ def _wrong_shape(levels: Floats, scores: Floats, name: str) -> list[Misfit]:
     if narrow < LEVEL and variance.mean() < 1 - _SMALLEST_DEPARTURE * 2**0.5:
         message = f"The {name} spread about {1 - variance.mean() ** 0.5:.0%} less than the model predicts."
         return [Misfit("errors-overstated", narrow, message, _OVERSTATED)]
-    polynomials = np.polynomial.legendre.legvander(2 * levels - 1, 6)[..., 1:]
-    squares = (polynomials.mean(axis=1) ** 2) @ np.arange(3, 15, 2)
-    pvalue = float(chdtrc(6, n_objects * squares).mean())
+    if not (order := min(_HIGHEST_ORDER, n_objects // _OBJECTS_PER_ORDER)):
+        return []
+    polynomials = np.polynomial.legendre.legvander(2 * levels - 1, order)[..., 1:]
+    squares = (polynomials.mean(axis=1) ** 2) @ np.arange(3, 2 * order + 2, 2)
+    pvalue = float(chdtrc(order, n_objects * squares).mean())
     if pvalue < LEVEL and squares.mean() > _SMALLEST_DEPARTURE**2:
         message = f"The distribution of the {name} does not have the shape that the model predicts."
         advice = "Peaks sharper than the errors allow mean overstated errors. Also check that the bins are wide enough."
