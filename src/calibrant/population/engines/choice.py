@@ -2,7 +2,7 @@
 
 A Gibbs sweep is far cheaper than a Hamiltonian step, but Gibbs needs about as many sweeps for each independent draw
 as the inverse of the share of information that survives the errors. The constants come from timing both engines over
-3 to 150 bins, up to 60 objects a bin and errors of up to a bin. Every candidate is exact, so a poor choice only costs
+3 to 200 bins, up to 60 objects a bin and errors of up to a bin. Every candidate is exact, so a poor choice only costs
 time.
 """
 
@@ -19,6 +19,7 @@ from calibrant.population.tiles import dense_rows
 # Costs for each draw, in units of labelling one object.
 _GIBBS_PER_BIN = 30
 _HMC_PER_BIN = 180
+_FEW_BINS = 30  # past these, the dense metric makes a step's cost grow as the square
 _HMC_WARM_UP = 300_000  # shared between the draws of a chain
 _SMALL_RESPONSE = 100  # entries
 _WELL_FILLED = 0.75  # of them
@@ -39,7 +40,7 @@ def choose_engine(model: Model, settings: Settings) -> tuple[str, str]:
         return "hmc", "a bin is hardly seen, and Gibbs could miss that it may hold most of the population"
     n_bins = model.bins.n_bins
     sweep = np.minimum(data.weights, 10 * n_bins).sum() + _GIBBS_PER_BIN * n_bins
-    step = _HMC_PER_BIN * n_bins + _HMC_WARM_UP / settings.draws_kept
+    step = _HMC_PER_BIN * n_bins * max(1, n_bins / _FEW_BINS) + _HMC_WARM_UP / settings.draws_kept
     if is_conjugate and model.detection.beta is None and sweep < step and sweep * _sweeps_needed(model) < step:
         return "gibbs", "the catalogue is small for its bins and errors, and every update is conjugate"
     return "hmc", "it is the fastest exact engine for a model of this kind and size"
