@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 CASES = stored_cases()
 # The exact engines that serve each case. The first is the fastest in benchmarks/engine_choice.py.
 ENGINES = {
-    "small": "hmc gibbs nuts",
+    "small": "gibbs hmc nuts",
     "large": "hmc gibbs nuts",
     "slopes": "hmc nuts",
     "random walk": "hmc nuts",
