@@ -37,17 +37,17 @@ class Leaps(NamedTuple):
     @kernel(allocates=False, inline=True, internal=True)
     def leap(self, tiles: Tiles, fractions: Floats, weight: float, work: Floats, rng: np.random.Generator) -> float:
         """Try to replace ``fractions``, whose ``log_weight`` is given. Returns that of the fractions that result."""
-        normals, proposal, left = work[0], work[1, : len(fractions)], 1.0
+        normals, proposal, left, squares = work[0], work[1, : len(fractions)], 1.0, 0.0
         for k in range(len(fractions)):
             normals[k], root = rng.standard_normal() if k != self.fullest else 0.0, self.centre[k]
             for j in range(k + 1):
                 root += self.root[k, j] * normals[j]
             proposal[k] = root * root
-            left -= proposal[k]
+            left, squares = left - proposal[k], squares + normals[k] ** 2
             if root < 0 or left <= 0:
                 return weight
         proposal[self.fullest] = left
-        proposed = self.log_weight(tiles, proposal)
+        proposed = self.log_posterior(tiles, proposal) + squares / 2
         if not -rng.standard_exponential() < proposed - weight:
             return weight
         for k in range(len(fractions)):
@@ -57,12 +57,20 @@ class Leaps(NamedTuple):
     @kernel(allocates=False, internal=True)
     def log_weight(self, tiles: Tiles, fractions: Floats) -> float:
         """The posterior's density over the proposal's."""
-        total, detected = log_likelihood(tiles, fractions), 0.0
+        squares = 0.0
         for k in range(len(fractions)):
             normal = 0.0
             for j in range(k + 1):
                 normal += self.inverse_root[k, j] * (math.sqrt(fractions[j]) - self.centre[j])
-            total += 0.5 * (normal * normal + (self.powers[k] * math.log(fractions[k]) if self.powers[k] else 0.0))
+            squares += normal * normal
+        return self.log_posterior(tiles, fractions) + squares / 2
+
+    @kernel(allocates=False, inline=True, internal=True)
+    def log_posterior(self, tiles: Tiles, fractions: Floats) -> float:
+        """The log density of the roots."""
+        total, detected = log_likelihood(tiles, fractions), 0.0
+        for k in range(len(fractions)):
+            total += self.powers[k] / 2 * math.log(fractions[k]) if self.powers[k] else 0.0
             detected += self.exposure[k] * fractions[k]
         return total - self.n_objects * math.log(detected)
 

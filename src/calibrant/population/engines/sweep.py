@@ -70,12 +70,12 @@ def run_sweeps(
     weight = math.nan
     for draw in range(len(trace.fractions)):
         for _ in range(thin):
-            if leaps is not None:  # noqa: SIM102 (numba prunes only a bare test for None)
+            if leaps is not None:
                 if rng.random() > _SWEEPS_AMONG_LEAPS:
                     weight = leaps.log_weight(tiles, state.fractions) if math.isnan(weight) else weight
                     weight = leaps.leap(tiles, state.fractions, weight, state.nodes, rng)
-                    copy(state.fractions, state.masses)
                     continue
+                copy(state.fractions, state.masses)
             _sweep(tiles, model, state, rng)
             weight = math.nan
         _record(trace, draw, state)
