@@ -117,7 +117,7 @@ def scaling_line(name: str, row: Scaling, rng: np.random.Generator, quick: bool)
     for size in sizes:
         work = row.prepare(size, rng)
         time, used = timed(lambda work=work: peak_bytes(work))
-        # The two large sizes are timed alike. Long work runs only this once, and tracing hardly slows it.
+        # The two large sizes are timed alike. Long work runs only this once, though tracing slows its Python.
         is_long = is_long if len(seconds) == 2 else time > 0.5
         seconds.append(time if is_long else timed(work, repeats=3)[0])
         memory.append(max(used, 1))
