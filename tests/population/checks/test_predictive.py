@@ -129,6 +129,6 @@ def test_a_cut_that_drops_nothing_holds_each_axis_to_its_own_limits():
 
 @pytest.mark.parametrize("n_objects", [1, 3, 10])
 def test_a_few_right_objects_seldom_misfit(n_objects):
-    """At the stated 1 in 400, over 20 of 2,500 happens once in 3e5 runs. Six orders for so few objects give 55 at 1."""
-    rng = np.random.default_rng(0)
-    assert sum(bool(value_misfits(rng.random((1, n_objects)), np.ones(n_objects), "values")) for _ in range(2500)) <= 20
+    """At the stated 1 in 400, over 20 of 2,500 happens once in 3e5 runs."""
+    rng, errors = np.random.default_rng(0), np.linspace(0.5, 1.5, n_objects)
+    assert sum(bool(value_misfits(rng.random((1, n_objects)), errors, "values")) for _ in range(2500)) <= 20

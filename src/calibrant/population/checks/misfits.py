@@ -107,7 +107,9 @@ def _wrong_errors(scores: Floats, errors: Floats, name: str) -> list[Misfit]:
         return []
     sizes = centred_ranks(errors)
     sizes /= sizes.std()
-    location, spread = scores @ sizes / len(sizes), (scores**2 - 1) @ sizes / (2**0.5 * len(sizes))
+    # Squares have a long tail. Dividing by their own size keeps one far value in a small catalogue from deciding.
+    terms = (scores**2 - 1) * sizes / 2**0.5
+    location, spread = scores @ sizes / len(sizes), terms.mean(axis=1) / np.sqrt((terms**2).mean(axis=1).clip(1))
     shifted, stretched = (_departs(mean, len(sizes)) for mean in (location, spread))
     if shifted is None and stretched is not None and spread.mean() < 0:
         message = f"The {name} with large errors scatter less than those errors imply, compared with the others."
